@@ -1,0 +1,14 @@
+from .core.environment import Environment as Environment
+from .core.environment import StepResult as StepResult
+from .core.registry import environment_registry as environment_registry
+from .core.reward import RewardFunction as RewardFunction
+from .core.reward import RewardType as RewardType
+from .core.reward import Signal as Signal
+from .core.reward import SignalBundle as SignalBundle
+from .core.state import Action as Action
+from .core.state import Hidden as Hidden
+from .core.state import Observation as Observation
+from .core.state import State as State
+from .errors import InputError as InputError
+from .errors import LlenvsError as LlenvsError
+from .inference.types import SamplingParams as SamplingParams

@@ -1,0 +1,1 @@
+"""Task sources. Each module offers `names` and `load`, and is found through an entry point."""

@@ -1,0 +1,149 @@
+"""The process's one background event loop, and the ways onto and off it.
+
+Connections and limits live on this loop, so they serve every thread and every caller's own loop alike.
+"""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from llenvs.errors import LlenvsError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _Background:
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.locals: dict[Callable[[], Any], Any] = {}
+        self.closers: list[Callable[[], Awaitable[object]]] = []
+        threading.Thread(target=self.loop.run_forever, name="llenvs", daemon=True).start()
+
+
+_current: _Background | None = None
+_starting = threading.Lock()
+_inherited: list[_Background | None] = []
+_waiting_thread: ContextVar["SimpleQueue[Callable[[], None] | None] | None"] = ContextVar("waiting", default=None)
+
+
+def _background() -> _Background:
+    global _current
+    if _current is None:
+        with _starting:
+            _current = _current or _Background()
+    return _current
+
+
+def _forget_parent() -> None:
+    global _current, _starting
+    _inherited.append(_current)  # Never collected: closing its sockets would unregister them for the parent too.
+    _current, _starting = None, threading.Lock()
+
+
+@atexit.register
+def _close() -> None:
+    if _current is not None:
+        for closer in reversed(_current.closers):
+            asyncio.run_coroutine_threadsafe(_awaited(closer), _current.loop).result()
+
+
+async def _awaited(function: Callable[[], Awaitable[T]]) -> T:
+    return await function()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
+def process_local(factory: Callable[[], T]) -> T:
+    """The one `factory()` of this process. A forked child makes its own."""
+    made = _background().locals
+    value: T = made[factory] if factory in made else made.setdefault(factory, factory())
+    return value
+
+
+def at_exit(closer: Callable[[], Awaitable[object]]) -> None:
+    """Await `closer()` on the background loop when this process, not a fork of it, exits."""
+    _background().closers.append(closer)
+
+
+def on_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    """Make `work` run on the background loop, whichever loop awaits it."""
+    loop = _background().loop
+    if asyncio.get_running_loop() is loop:
+        return work
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on the background loop. Meanwhile this thread runs the `blocking` calls that it makes."""
+    loop = _background().loop
+    if asyncio._get_running_loop() is loop:
+        work.close()
+        raise LlenvsError("A blocking llenvs call was made inside an async reward. Await its twin, such as ascore.")
+    jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+    token = _waiting_thread.set(jobs)
+    result = asyncio.run_coroutine_threadsafe(work, loop)
+    _waiting_thread.reset(token)
+    result.add_done_callback(lambda _: jobs.put(None))
+    try:
+        while job := jobs.get():
+            job()
+        return result.result()
+    finally:
+        result.cancel()  # On Ctrl-C, stop paying for calls that nobody waits for.
+
+
+async def blocking(function: Callable[[], T]) -> T:
+    """Run blocking code off the loop.
+
+    Under a sync call it runs in the caller's own thread, where signals and thread-bound objects work as its author
+    expects.
+    """
+    jobs = _waiting_thread.get()
+    if jobs is None:
+        return await asyncio.to_thread(function)
+    result: Future[T] = Future()
+
+    def job() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function())
+            except Exception as error:
+                result.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+
+    jobs.put(job)
+    return await asyncio.wrap_future(result)
+
+
+async def gather(*work: Awaitable[T]) -> list[T]:
+    """Like `asyncio.gather`, but the first exception cancels the rest."""
+    if len(work) == 1:
+        return [await work[0]]
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        raise
+
+
+async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequence[T], width: int = 4096) -> list[R]:
+    """`function` over `items`, in order, with at most `width` under way so that a huge batch costs no more a row."""
+    results: list[Any] = [None] * len(items)
+    remaining = enumerate(items)
+
+    async def work() -> None:
+        for index, item in remaining:
+            results[index] = await function(item)
+
+    await gather(*(work() for _ in range(min(width, len(items)))))
+    return results

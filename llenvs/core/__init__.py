@@ -1,0 +1,1 @@
+"""The contracts between environments and rewards, and the judges."""

@@ -1,0 +1,29 @@
+"""The errors that every layer raises, and the wording of a near miss."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class LlenvsError(Exception):
+    """Base of this package's errors. The message is one line: the cause, then the fix."""
+
+
+class InputError(LlenvsError, ValueError):
+    """An argument, a config or a file is wrong."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name outside `known`, offering the nearest one."""
+    names = sorted(known)
+    message = f"Unknown {kind} {name!r}."
+    if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=0.5 if len(names) <= 12 else 0):
+        message += f" Did you mean {nearest[0]!r}?"
+    if 0 < len(names) <= 12:
+        message += f" Choose from: {', '.join(names)}."
+    return InputError(message)
+
+
+def check_choice(kind: str, name: object, known: Iterable[str]) -> None:
+    names = list(known)
+    if name not in names:
+        raise unknown(kind, name, names)

@@ -1,0 +1,6 @@
+"""Calling a model. Nothing here knows of rewards."""
+
+from llenvs.inference.backend import Backend
+from llenvs.inference.types import Completion, Message, Request, SamplingParams, Token
+
+__all__ = ["Backend", "Completion", "Message", "Request", "SamplingParams", "Token"]

@@ -1,0 +1,98 @@
+"""What goes to a model and what comes back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from llenvs.errors import InputError
+
+Message: TypeAlias = Mapping[str, Any]
+"""A chat turn as the OpenAI API and transformers spell it: `role`, `content`, and perhaps `tool_calls`."""
+
+
+@dataclass(frozen=True, slots=True)
+class SamplingParams:
+    """A value of None is left out of the request. `extra_body` is merged into it last."""
+
+    temperature: float | None = 0.0
+    max_tokens: int = 512
+    top_p: float | None = None
+    stop: Sequence[str] = ()
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    extra_body: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
+            raise InputError(f"max_tokens must be a whole number of at least 1, not {self.max_tokens!r}.")
+        if self.temperature is not None and not self.temperature >= 0:
+            raise InputError(f"temperature must be at least 0, not {self.temperature!r}.")
+        object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
+
+
+class Request(NamedTuple):
+    messages: Sequence[Message]
+    params: SamplingParams = SamplingParams()
+    choices: tuple[str, ...] = ()
+    """Asks for token probabilities. A backend that can weighs these whole replies and generates nothing."""
+    json_schema: Mapping[str, Any] | None = None
+    shared_prefix: int = 0
+    """How many characters at the start of the last message other requests are likely to share."""
+    sample: str | None = None
+    """Names one draw, so that a sampled reply can be stored and replayed without standing in for other draws."""
+
+
+class Token(NamedTuple):
+    """A piece of a reply, and the log-probability of each likely piece at its position, itself included."""
+
+    text: str
+    alternatives: Sequence[tuple[str, float]]
+
+
+class Completion(NamedTuple):
+    text: str
+    finish_reason: Literal["stop", "length", "refusal"] = "stop"
+    prompt_tokens: int = 0
+    """Includes `cache_read_tokens` and `cache_write_tokens`, which count the provider's own prompt cache."""
+    completion_tokens: int = 0
+    tokens: Sequence[Token] = ()
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    model: str | None = None
+    """The model as its host names it, which may be a dated snapshot."""
+    cost: float | None = None
+    """Dollars, where the price is known."""
+    latency: float = 0.0
+    cached: bool = False
+    """Replayed from an identical call, so not paid for again."""
+
+
+def render_messages(messages: Sequence[Message]) -> str:
+    """A conversation as plain text, tool calls included. A lone user turn is just its text."""
+    if len(messages) == 1 and messages[0].get("role") == "user":
+        return message_text(messages[0])
+    return "\n\n".join(f"{str(turn.get('role', 'user')).capitalize()}: {message_text(turn)}" for turn in messages)
+
+
+def message_text(message: Message) -> str:
+    content = message.get("content")
+    parts = content if isinstance(content, list | tuple) else [] if content is None else [content]
+    lines = [_part_text(part) for part in parts]
+    lines += [f"[tool call] {_as_json(call.get('function', call))}" for call in message.get("tool_calls") or ()]
+    return "\n".join(filter(None, lines))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, Mapping):
+        return str(part)
+    kind = part.get("type", "text")
+    if kind in ("thinking", "redacted_thinking"):
+        return ""
+    if kind in ("tool_use", "tool_result"):
+        return f"[{kind.replace('_', ' ')}] {_as_json(part)}"
+    return str(part["text"]) if part.get("text") is not None else f"[{kind}]"
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
