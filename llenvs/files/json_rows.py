@@ -1,0 +1,112 @@
+"""JSONL and JSON. The content tells which: objects one after another, or a list of them."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from llenvs.files.columns import is_known
+from llenvs.files.rows import ListRows, Row, Rows
+from llenvs.files.text_rows import Source, TextRows, byte_length
+
+_CHUNK = 2**20
+# Joining files leaves their byte-order marks between rows.
+_GAP = re.compile(r"[\s,\ufeff\x1a]*")
+
+
+def _exact_float(text: str) -> float | str:
+    """A number that no float holds stays text, since a rounded reference fails the right answer."""
+    number = float(text)
+    if len(text) < 16 and "e" not in text and "E" not in text:
+        return number
+    exact = Decimal(text)
+    fits = len(exact.as_tuple().digits) <= 17 and abs(exact.adjusted()) < 308
+    return number if fits or exact == Decimal(repr(number)) else text
+
+
+def _exact_int(text: str) -> int | str:
+    return int(text) if len(text) <= sys.int_info.default_max_str_digits else text
+
+
+_DECODER = json.JSONDecoder(parse_float=_exact_float, parse_int=_exact_int)
+
+
+def read_json(source: Source) -> Rows:
+    """A JSON document may also hold its rows under one key, as in {"version": 1, "data": [...]}."""
+    rows = JsonRows(source)
+    if len(rows) == 1 and not any(map(is_known, rows.columns)):
+        lists = [value for value in rows[0].values() if isinstance(value, list) and value]
+        tables = [value for value in lists if isinstance(value[0], dict) and "role" not in value[0]]
+        if len(tables) == 1:
+            return ListRows(tables[0], source.name)
+    return rows
+
+
+class JsonRows(TextRows):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        columns: Row = {}
+        for row, start, end, line in _objects(source):
+            columns.update(row)
+            self._starts.append(start)
+            self._ends.append(end)
+            self._lines.append(line)
+        self.columns = tuple(columns)
+
+    def _parse(self, text: str) -> Row:
+        row: Row = _DECODER.raw_decode(text)[0]
+        return row
+
+
+def _objects(source: Source) -> Iterator[tuple[Any, int, int, int]]:
+    """Each row with its byte span and line, from a window that slides over the file."""
+    text, at, offset, line = "", 0, source.start, 1
+    list_line, seen, ended = 0, False, False
+    with source.text() as file:
+        while True:
+            gap = _GAP.match(text, at)[0]  # type: ignore[index]
+            at, offset, line = at + len(gap), offset + byte_length(gap), line + gap.count("\n")
+            mark = text[at : at + 1]
+            if mark == "{":
+                try:
+                    row, stop = _DECODER.raw_decode(text, at)
+                except json.JSONDecodeError as error:
+                    if ended or not _may_be_cut(error):
+                        raise source.error(line, _describe(error, at, line)) from None
+                except RecursionError:
+                    raise source.error(line, "this row is nested too deeply to read. Flatten it.") from None
+                else:
+                    body = text[at:stop]
+                    end = offset + byte_length(body)
+                    yield row, offset, end, line
+                    at, offset, seen = stop, end, True
+                    if "\n" in body:
+                        line += body.count("\n")
+                    continue
+            elif (mark == "[" and not list_line and not seen) or (mark == "]" and list_line):
+                at, offset, list_line = at + 1, offset + 1, line if mark == "[" else 0
+                continue
+            elif mark:
+                found = text[at : at + 30].splitlines()[0]
+                raise source.error(line, f'expected a row such as {{"question": ...}}, not {found!r}.')
+            elif ended:
+                if list_line:
+                    raise source.error(line, f"the list opened on line {list_line} has no ']'. Is the file cut short?")
+                return
+            # Doubling keeps the time linear in the length of a long row.
+            more = file.read(max(_CHUNK, len(text) - at))
+            text, at, ended = text[at:] + more, 0, not more
+
+
+def _may_be_cut(error: json.JSONDecodeError) -> bool:
+    """Whether the end of the window may be to blame. The longest token that it can split is an escaped pair."""
+    return error.msg.startswith("Unterminated") or len(error.doc) - error.pos <= len(r"\ud83d\ude00")
+
+
+def _describe(error: json.JSONDecodeError, start: int, line: int) -> str:
+    text = error.doc[start : error.pos]
+    line += text.rstrip().count("\n")
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    return f"this row is not valid JSON ({cause} after {text.rstrip()[-30:]!r}, line {line}). Fix or remove it."

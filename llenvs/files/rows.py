@@ -1,0 +1,105 @@
+"""What every source of rows offers."""
+
+import operator
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain
+from typing import Any, TypeAlias, overload
+
+from llenvs.errors import InputError
+
+Row: TypeAlias = dict[str, Any]
+
+
+class Rows(Sequence[Row]):
+    """Rows that can be pickled, and read from any thread or forked process.
+
+    `columns` holds every name that some row has. A row lacks the names that its source left out.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> list[Row]:
+        """The rows from `start` up to `stop`, which are in range."""
+
+    def where(self, index: int) -> str:
+        """The place of a row, for a message."""
+        return f"{self.name}, row {range(len(self))[index] + 1}"
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        if isinstance(index, slice):
+            span = range(len(self))[index]
+            return self._read(span.start, span.stop) if span and span.step == 1 else [self[i] for i in span]
+        start = range(len(self))[operator.index(index)]
+        return self._read(start, start + 1)[0]
+
+    def __iter__(self) -> Iterator[Row]:
+        return chain.from_iterable(self[start : start + 256] for start in range(0, len(self), 256))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} rows of {self.name}: {', '.join(self.columns)}>"
+
+
+class ListRows(Rows):
+    """Rows that are in memory already."""
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]], name: str) -> None:
+        self.name = name
+        self._rows: list[Row] = []
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, Mapping):
+                raise InputError(f'{name}, row {number}: expected {{"question": ...}}, not a {type(row).__name__}.')
+            self._rows.append({str(column): value for column, value in row.items()})
+        self.columns = tuple(dict.fromkeys(chain.from_iterable(self._rows)))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _read(self, start: int, stop: int) -> list[Row]:
+        return [dict(row) for row in self._rows[start:stop]]
+
+
+class JoinedRows(Rows):
+    """The shards of one data set, end to end."""
+
+    def __init__(self, parts: Iterable[Rows], name: str) -> None:
+        self.name = name
+        self._parts = list(parts)
+        self._starts = [0, *accumulate(map(len, self._parts))]
+        self.columns = tuple(dict.fromkeys(chain.from_iterable(part.columns for part in self._parts)))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def where(self, index: int) -> str:
+        part, offset = self._locate(range(len(self))[index])
+        return part.where(offset)
+
+    def _read(self, start: int, stop: int) -> list[Row]:
+        rows: list[Row] = []
+        while missing := stop - start - len(rows):
+            part, offset = self._locate(start + len(rows))
+            rows += part[offset : offset + missing]
+        return rows
+
+    def _locate(self, index: int) -> tuple[Rows, int]:
+        number = bisect_right(self._starts, index) - 1
+        return self._parts[number], index - self._starts[number]
+
+
+def check_distinct(columns: Sequence[str], where: str) -> None:
+    """A dict would keep one of two columns of one name, and lose the other."""
+    seen = set()
+    for column in columns:
+        if column in seen:
+            raise InputError(f"{where}: two columns are named {column!r}. Rename one.")
+        seen.add(column)
