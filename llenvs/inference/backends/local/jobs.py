@@ -1,0 +1,42 @@
+"""What the event loop hands to the model's thread."""
+
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from llenvs.inference.types import Completion, Request
+
+Tokens: TypeAlias = tuple[int, ...]
+
+
+class Source(NamedTuple):
+    name: str
+    stamp: str
+    device: str | None
+    dtype: str | None
+
+
+class Limits(NamedTuple):
+    batch_size: int | None
+    batch_tokens: int | None
+    max_context: int | None
+
+
+class Job:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.future: Future[Completion] = Future()  # Never marked as running, so it can be cancelled at any point.
+        self.prompt: Tokens = ()
+        self.opening = ""
+        """The start of the reply that the chat template wrote."""
+
+    @property
+    def wanted(self) -> bool:
+        return not self.future.done()
+
+    def finish(self, outcome: Completion | Exception) -> None:
+        with suppress(InvalidStateError):
+            if isinstance(outcome, Exception):
+                self.future.set_exception(outcome)
+            else:
+                self.future.set_result(outcome)

@@ -1,0 +1,114 @@
+"""Loading a model once, however many backends use it."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from llenvs.bridge import process_local
+from llenvs.inference.backends.local.chat import END_THINK, THINK, Chat
+from llenvs.inference.backends.local.jobs import Source
+from llenvs.inference.backends.local.readers import RowReader, TreeReader
+from llenvs.inference.errors import FatalError
+from llenvs.inference.types import Request
+
+
+class Model:
+    """A network and its tokenizer. Once built, they are used only on `thread`."""
+
+    def __init__(self, name: str, network: Any, tokenizer: Any) -> None:
+        self.name = name
+        self.device: torch.device = network.device
+        self.chat = Chat(tokenizer)
+        self.reader = TreeReader(network) if TreeReader.suits(network) else RowReader(network)
+        config = network.config.get_text_config(decoder=True)
+        self.context: int = getattr(config, "max_position_embeddings", None) or min(
+            tokenizer.model_max_length, sys.maxsize
+        )
+        ends = network.generation_config.eos_token_id
+        self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self.thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-model")
+        if THINK in tokenizer.get_added_vocab():
+            self.chat.thinks_unasked = self._opens_thinking()
+
+    @torch.inference_mode()
+    def _opens_thinking(self) -> bool:
+        question = Request([{"role": "user", "content": "Is 91 a prime number?"}], choices=("Yes", "No"))
+        prompt, _ = self.chat.prompt(question, self.context)
+        [(_, logits)] = self.reader.read([(None, prompt)], len(prompt))
+        return END_THINK not in self.chat.decode(prompt[-8:]) and self.chat.decode([int(logits.argmax())]) == THINK
+
+
+class _Loaded:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.models: WeakValueDictionary[Source, Model] = WeakValueDictionary()
+        self.latest: Model | None = None
+        """Outlives its backends, since a pool's worker unpickles a new backend for every task."""
+
+
+def load(source: Source) -> Model:
+    loaded = process_local(_Loaded)
+    with loaded.lock:
+        device = _device(source.device)
+        source = source._replace(device=str(device), dtype=source.dtype or _default_dtype(device))
+        model = loaded.models.get(source)
+        if model is None:
+            loaded.latest = None
+            model = loaded.models[source] = _load(source)
+        loaded.latest = model
+        return model
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type == "cuda" and device.index is None:  # Each process of a distributed trainer has its own GPU.
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % max(1, torch.cuda.device_count()))
+        torch.empty(1, device=device)
+    except Exception as error:
+        fix = "Start processes with 'spawn'" if "fork" in str(error) else "Name one that exists, such as 'cpu'"
+        raise FatalError(f"Cannot use the device {name or 'cuda'!r}: {first_line(error)}. {fix}.") from error
+    return device
+
+
+def _default_dtype(device: torch.device) -> str:
+    """The checkpoint's own, unless half precision is emulated here and so slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = device.type != "cpu" or any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return "auto" if native else "float32"
+
+
+def _load(source: Source) -> Model:
+    name = source.name
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not tokenizer.chat_template:
+            raise FatalError(f"{name!r} has no chat template. Use an instruction-tuned model.")
+        network: Any
+        network, report = AutoModelForCausalLM.from_pretrained(
+            name, dtype=source.dtype, trust_remote_code=False, output_loading_info=True
+        )
+        if missing := report["missing_keys"]:  # transformers would fill them with random numbers.
+            raise FatalError(f"{name!r} lacks weights such as {min(missing)}. Use a whole causal language model.")
+        return Model(name, network.to(source.device), tokenizer)
+    except FatalError:
+        raise
+    except torch.OutOfMemoryError as error:
+        raise FatalError(f"{name!r} does not fit on {source.device}. Use a smaller model or another device.") from error
+    except Exception as error:
+        raise FatalError(
+            f"Cannot load {name!r}: {first_line(error)}. Give the Hugging Face name or the folder of a chat model that "
+            "needs no custom code; for a gated one, run `hf auth login`."
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
