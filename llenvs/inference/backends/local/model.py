@@ -92,10 +92,10 @@ def _load(source: Source) -> Model:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if not tokenizer.chat_template:
             raise FatalError(f"{name!r} has no chat template. Use an instruction-tuned model.")
-        network: Any
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=source.dtype, trust_remote_code=False, output_loading_info=True
         )
+        network, report = loaded
         if missing := report["missing_keys"]:  # transformers would fill them with random numbers.
             raise FatalError(f"{name!r} lacks weights such as {min(missing)}. Use a whole causal language model.")
         return Model(name, network.to(source.device), tokenizer)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import DynamicCache, DynamicLayer
 
 from llenvs.inference.backends.local.forward import forward
 from llenvs.inference.backends.local.jobs import Tokens
@@ -25,7 +25,8 @@ class RowReader:
     def __init__(self, network: Any) -> None:
         self._network = network
         parameters = inspect.signature(network.forward).parameters
-        self._cache_name = "cache_params" if "cache_params" in parameters else "past_key_values"
+        # The name depends on the architecture and on the version of transformers.
+        self._cache_name = next((name for name in ("cache", "cache_params") if name in parameters), "past_key_values")
         self._takes_positions = "position_ids" in parameters
 
     def read(self, sequences: Iterable[tuple[K, Tokens]], budget: int) -> Iterator[tuple[list[K], Tensor]]:
@@ -55,8 +56,8 @@ class RowReader:
         inputs = {"input_ids": ids, "attention_mask": mask, self._cache_name: cache, "use_cache": True}
         if self._takes_positions:
             inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        elif self._cache_name == "cache_params" and cache is not None:
-            inputs["attention_mask"] = None  # A recurrent state holds no padding to hide.
+        if cache is not None and not any(isinstance(layer, DynamicLayer) for layer in cache.layers):
+            del inputs["attention_mask"]  # With no attention, a mask is taken to cover the new tokens alone.
         output = forward(self._network, range(len(ids)), [-1] * len(ids), **inputs)
         return output.logits[0], output[self._cache_name]
 
@@ -144,10 +145,10 @@ class TreeReader(RowReader):
             input_ids=torch.tensor([tree.ids], device=device),
             position_ids=positions[None, tree.past :],
             attention_mask=self._tree_mask(tree, positions),
-            past_key_values=cache,
             use_cache=True,
+            **{self._cache_name: cache},
         )
-        tree.layers = [(layer.keys, layer.values) for layer in cache.layers]
+        tree.layers = [(keys, values) for keys, values, _ in cache]
         self._last = tree
         logits: Tensor = output.logits[0]
         return logits
