@@ -1,0 +1,156 @@
+"""Puzzles with many solutions. The answer is played out, by the library's scorer where that is sound."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from llenvs.adapters.reasoning_gym.checkers.problem import Problem
+from llenvs.adapters.reasoning_gym.checkers.texts import bare, cells, read_data, rows
+from llenvs.adapters.reasoning_gym.library import Cube, Expression
+
+_SEPARATORS = re.compile(r"""(?:[\s,;\[\]'"`→]|->)*""")
+_MOST_CUBE_MOVES = 1_000
+_LONGEST_PROPOSITION = 500
+_BOARD = 6
+
+
+def _moves(text: str, pattern: str) -> list[str]:
+    """The moves in `text`, which may hold nothing else: the scorers skip junk, so a wrong answer could ride on it."""
+    if not _SEPARATORS.fullmatch(re.sub(pattern, " ", text).rstrip(".")):
+        raise ValueError("not a list of moves")
+    return re.findall(pattern, text)
+
+
+def library_accepts(answer: str, problem: Problem) -> bool:
+    return problem.library_score(answer) == 1 or problem.library_score(bare(answer)) == 1
+
+
+def json_solution(answer: str, problem: Problem) -> bool:
+    return problem.library_score(json.dumps(read_data(answer))) == 1
+
+
+def lock_buttons(answer: str, problem: Problem) -> bool:
+    return problem.library_score(" ".join(_moves(answer.upper(), "[A-C]"))) == 1
+
+
+def shortest_path(answer: str, problem: Problem) -> bool:
+    return problem.library_score(" ".join(_moves(answer.lower(), "up|down|left|right|infeasible"))) == 1
+
+
+def sokoban_moves(answer: str, problem: Problem) -> bool:
+    return problem.library_score("".join(_moves(answer.upper(), "[LRUD]"))) == 1
+
+
+def word_ladder(answer: str, problem: Problem) -> bool:
+    return problem.library_score(",".join(_moves(answer, "[A-Za-z]+"))) == 1
+
+
+def weighted_grid(answer: str, problem: Problem) -> bool:
+    lines = ["".join(_moves(" ".join(map(str, row)), "[01]")) for row in rows(answer)]
+    return problem.library_score("\n".join(lines)) == 1
+
+
+def hanoi_moves(answer: str, problem: Problem) -> bool:
+    """The question does not ask for the fewest moves."""
+    moves = re.findall(r"(?i)move disk (\d+) from peg (\d+) to peg (\d+)", answer)
+    lines = [f"Move disk {disk} from Peg {start} to Peg {end}" for disk, start, end in moves]
+    every_line_moves = len(lines) >= len(answer.replace("\n\n", "\n").splitlines())
+    return every_line_moves and problem.library_score("\n".join(lines), solution_length=len(lines)) == 1
+
+
+def knight_moves(answer: str, problem: Problem) -> bool:
+    """The question does not ask for the fewest moves."""
+    if not problem.facts["is_possible"]:
+        return bare(answer).lower() == "no"
+    moves = [move.replace(" ", "") for move in _moves(answer, r"[wB], ?[A-Z]\d, ?[A-Z]\d")]
+    return problem.library_score(json.dumps(moves), solution=moves) == 1
+
+
+def queens(answer: str, problem: Problem) -> bool:
+    given = rows(answer)
+    return any(given == rows(board) for board in problem.facts["valid_answers"])
+
+
+def survo(answer: str, problem: Problem) -> bool:
+    """Any placing of the given numbers that keeps the clues and makes the sums."""
+    given, puzzle = rows(answer), problem.facts["puzzle"]
+    if list(map(len, given)) != list(map(len, puzzle)) or any(isinstance(cell, str) for cell in cells(answer)):
+        return False
+    pairs = list(zip(itertools.chain(*given), itertools.chain(*puzzle), strict=True))
+    return (
+        all(cell == clue for cell, clue in pairs if clue)
+        and sorted(cell for cell, clue in pairs if not clue) == sorted(problem.facts["candidate_numbers"])
+        and all(sum(map(int, line[:-1])) == line[-1] for line in [*given, *zip(*given, strict=True)])
+    )
+
+
+def cube_moves(answer: str, problem: Problem) -> bool:
+    """The library's scorer drops moves such as 2R, and spells out U999999999 in memory."""
+    moves = _moves(answer.replace("’", "'"), r"(?<![^\s,\[])\d?[UDLRFBMESXYZ]w?2?'?")
+    if not 0 < len(moves) <= _MOST_CUBE_MOVES:
+        return False
+    cube = Cube(problem.facts["cube_size"])
+    cube.rotate(problem.facts["scramble_moves"])
+    try:
+        cube.rotate(" ".join(move.replace("2'", "2") for move in moves))
+    except Exception:  # A layer that this cube lacks.
+        return False
+    return bool(cube.is_done())
+
+
+def rush_hour_moves(answer: str, problem: Problem) -> bool:
+    """Every move must be legal. The library's scorer skips blocked ones, so pushing each car in turn would pay."""
+    squares = {divmod(place, _BOARD): car for place, car in enumerate(problem.facts["board_config"]) if car not in "o."}
+    for move in _moves(answer, r"[A-Z][-+]\d"):
+        car, steps = move[0], int(move[1:])
+        held = [square for square, holder in squares.items() if holder == car]
+        if not held:
+            return False
+        down, right = (0, 1) if held[0][0] == held[1][0] else (1, 0)
+        direction = 1 if steps > 0 else -1
+        for square in held:
+            del squares[square]
+        for _ in range(abs(steps)):
+            held = [(row + down * direction, column + right * direction) for row, column in held]
+            for row, column in held:
+                inside = 0 <= row < _BOARD and column >= 0 and (column < _BOARD or car == "A")  # A may drive out.
+                if not inside or (row, column) in squares:
+                    return False
+        squares |= dict.fromkeys(held, car)
+    return any(car == "A" and column >= _BOARD - 1 for (_, column), car in squares.items())
+
+
+def proposition(answer: str, problem: Problem) -> bool:
+    return len(answer) <= _LONGEST_PROPOSITION and conclusion_follows(bare(answer), problem.facts)
+
+
+def conclusion_follows(text: str, facts: Any) -> bool:
+    """Whether the premises entail `text`, and it is neither a tautology nor a lone letter that they already state."""
+    conclusion = Expression.from_string(text)
+    if not set(_letters(conclusion)) <= set(facts["variables"]) or (len(text) == 1 and text in facts["premises"]):
+        return False
+    worlds = list(_worlds(facts))
+    entailed = all(conclusion.evaluate(world) for world, possible in worlds if possible)
+    return entailed and not all(conclusion.evaluate(world) for world, _ in worlds)
+
+
+def premises_agree(facts: Any) -> bool:
+    return any(possible for _, possible in _worlds(facts))
+
+
+def _letters(expression: Any) -> Iterator[str]:
+    if expression.operator is None:
+        yield expression.left
+    else:
+        for side in filter(None, (expression.left, expression.right)):
+            yield from _letters(side)
+
+
+def _worlds(facts: Any) -> Iterator[tuple[dict[str, bool], bool]]:
+    """Each assignment of truth values, and whether the premises hold in it."""
+    premises = [Expression.from_string(premise) for premise in facts["premises"]]
+    for values in itertools.product((False, True), repeat=len(facts["variables"])):
+        world = dict(zip(facts["variables"], values, strict=True))
+        yield world, all(premise.evaluate(world) for premise in premises)

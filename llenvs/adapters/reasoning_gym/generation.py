@@ -1,0 +1,91 @@
+"""Make the entry for a seed: the same one in any process, leaving this process's global state alone."""
+
+import decimal
+import hashlib
+import random
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from llenvs.adapters.reasoning_gym.recipes import Recipe, shared_dataset
+from llenvs.adapters.reasoning_gym.repairs import Entry, repaired
+from llenvs.answers.workers import CheckerError, TimeLimitExceeded, run_limited
+from llenvs.errors import InputError
+
+# Made in a worker, since their items depend on the hash seed, use global random state, or print.
+_ISOLATED = frozenset({
+    "bf", "codeio", "intermediate_integration", "isomorphic_strings", "knight_swap", "list_functions",
+    "polynomial_multiplication", "pool_matrix", "ransom_note", "rectangle_count", "word_ladder",
+})  # fmt: skip
+
+# These draw when they are built, so each item gets a dataset of its own. acre needs five to hold its three kinds.
+_OWN_DATASET_SIZE = {"acre": 5, "gsm_symbolic": 1, "list_functions": 1}
+
+_ATTEMPTS = 50
+_SECONDS = 300.0
+
+
+def derive_seed(*parts: object) -> int:
+    """A 62-bit seed unrelated to that of any other `parts`."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
+
+
+def make_entry(recipe: Recipe, seed: int) -> Entry:
+    """The first sound entry that `seed` leads to."""
+    cause = "no task that it drew had a right answer"
+    for attempt in range(_ATTEMPTS):
+        draw = derive_seed(seed, attempt) if attempt else seed
+        try:
+            entry = _in_worker(recipe, draw) if recipe.name in _ISOLATED else _generate(recipe, draw)
+        except (CheckerError, TimeLimitExceeded) as error:  # Drawing again would make the task depend on the machine.
+            raise InputError(f"{recipe.name} could not make a task. {error}") from error
+        if isinstance(entry, str):
+            cause = entry
+        elif sound := repaired(recipe.name, entry):
+            return sound
+    raise InputError(f"{recipe.name} could not make a task in {_ATTEMPTS} tries: {cause}. Change its options.")
+
+
+def _generate(recipe: Recipe, seed: int) -> Entry | str:
+    """An entry, or why the generator gave up on this seed."""
+    entry: Entry
+    try:
+        with decimal.localcontext(decimal.DefaultContext):  # decimal_arithmetic sets the precision.
+            if recipe.name in _OWN_DATASET_SIZE:
+                entry = recipe.build(seed, _OWN_DATASET_SIZE[recipe.name])[0]
+            elif recipe.name == "codeio":
+                dataset, programs = _codeio(recipe)
+                type(dataset)._jsonl_data = programs
+                entry = dataset[seed]
+            else:
+                entry = shared_dataset(recipe)[seed % 2**32 if recipe.name == "pool_matrix" else seed]  # NumPy's range.
+    except Exception as error:
+        return " ".join(repr(error).split())
+    return entry
+
+
+@lru_cache(maxsize=16)
+def _codeio(recipe: Recipe) -> tuple[Any, Any]:
+    """The dataset and its programs, which it keeps on the class, where any other difficulty replaces them."""
+    dataset = recipe.build()
+    return dataset, dataset._jsonl_data
+
+
+def _in_worker(recipe: Recipe, seed: int) -> Entry | str:
+    return run_limited(_generate_seeded, recipe, seed, seconds=_SECONDS)
+
+
+def _generate_seeded(recipe: Recipe, seed: int) -> Entry | str:
+    _seed_globals(seed)
+    entry = _generate(recipe, seed)
+    if recipe.name == "codeio":
+        _seed_globals(seed + 1)
+        if repr(_generate(recipe, seed)) != repr(entry):
+            return "its program's output is random"
+    return entry
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)

@@ -1,0 +1,80 @@
+"""The `correctness` signal: 1 for a right answer and 0 for any other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llenvs.adapters.reasoning_gym.checkers import CHECKERS, EXECUTES_ANSWERS, checker_for
+from llenvs.adapters.reasoning_gym.checkers.problem import Problem
+from llenvs.adapters.reasoning_gym.recipes import Recipe
+from llenvs.answers import final_answer, tagged_answer
+from llenvs.answers.workers import TimeLimitExceeded, run_limited
+from llenvs.core.reward import RewardType, Signal
+from llenvs.core.state import Action, State
+from llenvs.errors import InputError
+from llenvs.text import opens_thinking, without_thinking
+
+# An answer longer than this, and than ten times the reference, is wrong unread. That bounds every checker's work.
+_LONGEST_ANSWER = 20_000
+_PARTIAL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Correctness:
+    """Checks are quick and bounded, so a batch runs as one blocking call off the event loop."""
+
+    recipes: Sequence[Recipe]
+    partial_credit: bool = False
+    name = "correctness"
+    reward_type = RewardType.OUTCOME
+
+    def compute(self, state: State, action: Action, next_state: State) -> Signal:
+        problem = Problem(self._recipe(state.row), state.row)
+        text = without_thinking(action.text, opened=opens_thinking(state.observation.prompt)) or ""
+        try:
+            return Signal(self.name, self.reward_type, self._score(text, problem))
+        except Exception as error:
+            cause = f"The {problem.recipe.name} checker crashed: {error!r}"
+            return Signal(self.name, self.reward_type, 0.0, metadata={"error": cause}, failed=True)
+
+    def _recipe(self, row: Mapping[str, Any]) -> Recipe:
+        part: int = row.get("part", len(self.recipes))
+        if part >= len(self.recipes) or self.recipes[part].name != row.get("dataset"):
+            raise InputError("This state is another environment's. Step it with the one whose reset() made it.")
+        return self.recipes[part]
+
+    def _score(self, text: str, problem: Problem) -> float:
+        longest = max(_LONGEST_ANSWER, 10 * len(str(problem.gold)))
+        answers = [answer for reading in _readings(text) if 0 < len(answer := reading.strip()) <= longest]
+        if any(_is_right(answer, problem) for answer in answers):
+            return 1.0
+        return _partial_credit(answers[-1], problem) if self.partial_credit and answers else 0.0
+
+
+def _readings(text: str) -> list[str]:
+    """What `text` may offer as its answer: its last tagged one, or else the whole of it and the one that it ends on."""
+    if (tagged := tagged_answer(text)) is not None:
+        return [tagged]
+    return [text, final_answer(text) or ""]
+
+
+def _is_right(answer: str, problem: Problem) -> bool:
+    try:
+        return checker_for(problem.recipe.name)(answer, problem)
+    except (ValueError, ArithmeticError, RecursionError):  # How a checker says that the answer is malformed.
+        return False
+
+
+def _partial_credit(answer: str, problem: Problem) -> float:
+    """The library's own score for an answer known to be wrong, unless it would pay in full."""
+    name = problem.recipe.name
+    if name in EXECUTES_ANSWERS:
+        return 0.0
+    try:
+        if name in CHECKERS:  # Some of these never finish on a huge count or exponent.
+            score = run_limited(Problem.library_score, problem, answer, seconds=_PARTIAL_SECONDS)
+        else:
+            score = problem.library_score(answer)
+    except TimeLimitExceeded:
+        return 0.0
+    return score if 0 < score < 1 else 0.0

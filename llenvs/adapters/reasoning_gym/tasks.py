@@ -1,0 +1,42 @@
+"""A numbered set of tasks, each made when it is asked for."""
+
+import random
+from collections.abc import Sequence
+
+from llenvs.adapters.reasoning_gym.generation import derive_seed, make_entry
+from llenvs.adapters.reasoning_gym.recipes import Recipe
+from llenvs.adapters.reasoning_gym.reward import Correctness
+from llenvs.core.state import Hidden, Observation
+from llenvs.core.tasks import Task
+
+_INSTRUCTION = "Put your final answer, and nothing else, inside <answer></answer> tags."
+
+
+class ReasoningGymTasks:
+    """Task `index` depends on the recipes, `seed` and `index` alone, so a larger `size` only adds tasks."""
+
+    def __init__(self, name: str, recipes: Sequence[Recipe], size: int, seed: int, partial_credit: bool) -> None:
+        self.name = name
+        self.recipes = tuple(recipes)
+        self.size = size
+        self.seed = seed
+        self.rewards = (Correctness(self.recipes, partial_credit),)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> Task:
+        if not 0 <= index < self.size:
+            raise IndexError(index)
+        part = self._part(index)
+        recipe = self.recipes[part]
+        entry = make_entry(recipe, derive_seed(recipe.name, self.seed, index))
+        entry["metadata"]["source_index"] = index
+        row = {**entry, "dataset": recipe.name, "part": part}
+        return Task(Observation(f"{entry['question'].rstrip()}\n\n{_INSTRUCTION}"), Hidden(entry["answer"], row))
+
+    def _part(self, index: int) -> int:
+        if len(self.recipes) == 1:
+            return 0
+        weights = [recipe.weight for recipe in self.recipes]
+        return random.Random(derive_seed(self.seed, index)).choices(range(len(weights)), weights)[0]
