@@ -9,7 +9,7 @@ import warnings
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
@@ -28,14 +28,16 @@ class Preset(NamedTuple):
     repository: str
     config: str | None
     split: str
+    worked_references: bool = False
 
 
 PRESETS = {
-    "gsm8k": Preset("openai/gsm8k", "main", "test"),
+    "gsm8k": Preset("openai/gsm8k", "main", "test", worked_references=True),
     "math500": Preset("HuggingFaceH4/MATH-500", None, "test"),
 }
 
 _FILE_NAME = re.compile(r".*\.(jsonl?|ndjson|[ct]sv|parquet|pq|arrow|xlsx?|ods|txt|ya?ml|pkl|gz|zst|zip)", re.I)
+_HUB = "hf://datasets/"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.A)
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 _CHAT_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']""")
@@ -71,10 +73,16 @@ def load(
             raise InputError(f"{option} must be a whole number of at least {least}, not {value!r}.")
     checking = {"extractor": extractor, "comparison": comparison}
     reward = AnswerReward(**{option: value for option, value in checking.items() if value is not None})
-    rows = _open(name, config, split, revision)
+    preset = PRESETS.get(name.lower().replace("-", "")) if isinstance(name, str) else None
+    if preset:
+        rows = _open(f"{_HUB}{preset.repository}", config or preset.config, split or preset.split, revision)
+    else:
+        rows = _open(name, config, split, revision)
     if not rows:
         raise InputError(f"{rows.name} holds no rows.")
     layout = find_layout(rows, question_column, answer_column, prompt_template, system_prompt, final_turn)
+    if preset and preset.worked_references:
+        layout = replace(layout, worked_references=True)
     order: Sequence[int] = range(len(rows))
     if seed is not None:
         order = array("q", order)
@@ -98,12 +106,16 @@ class Layout:
     prompt_template: str | None = None
     system_prompt: str | None = None
     final_turn: str = "drop"
+    worked_references: bool = False
 
     def task(self, row: Mapping[str, Any]) -> Task:
         question, reference = self.read(row)
+        if self.worked_references and reference is not None:
+            reference = reference_answer(reference)
         if self.system_prompt is not None:
+            system = {"role": "system", "content": self.system_prompt}
             turns = [{"role": "user", "content": question}] if isinstance(question, str) else question
-            question = turns if turns[0]["role"] == "system" else [_system_turn(self.system_prompt), *turns]
+            question = turns if turns[0]["role"] == "system" else [system, *turns]
         if isinstance(question, str):
             return Task(Observation(question), Hidden(reference, row))
         return Task(Observation(render_messages(question), tuple(question)), Hidden(reference, row))
@@ -185,6 +197,8 @@ def find_layout(
             answer_column = _infer_reference(rows, shown)
         else:
             answer_column = _column(rows, "reference", answer_column)
+            if answer_column == question_column:
+                raise InputError(f"{answer_column!r} is both the question and the reference. Name another column.")
     except InputError as error:
         raise InputError(f"{rows.name}: {error}") from None
     return Layout(question_column, answer_column, prompt_template, system_prompt, final_turn)
@@ -219,9 +233,7 @@ def _infer_reference(rows: Rows, shown: list[str]) -> str | None:
 
 
 def _open(name: Any, config: str | None, split: str | None, revision: str | None) -> Rows:
-    if isinstance(name, str) and (preset := PRESETS.get(name.lower().replace("-", ""))):
-        name, config, split = preset.repository, config or preset.config, split or preset.split
-    elif isinstance(name, str | os.PathLike) and not _is_hub_name(name):
+    if isinstance(name, str | os.PathLike) and not _is_hub_name(name):
         name = os.path.expanduser(name)
         if not os.path.isdir(name):
             _refuse(f"The file {name}", config=config, split=split, revision=revision)
@@ -233,7 +245,7 @@ def _open(name: Any, config: str | None, split: str | None, revision: str | None
     from llenvs.files import hub  # `datasets` is slow to import.
 
     if isinstance(name, str):
-        return hub.load_rows(name.removeprefix("hf://datasets/"), config, split, revision)
+        return hub.load_rows(name, config, split, revision)
     _refuse("A Dataset", config=config, revision=revision)
     return hub.dataset_rows(name, split)
 
@@ -244,7 +256,7 @@ def _is_hub_name(name: str | os.PathLike[str]) -> bool:
         return False
     if not {"/", os.sep} & set(name):
         raise InputError(f"{unknown('data set', name, PRESETS)} Or give a file, a folder or a Hub name (owner/name).")
-    return name.startswith("hf://datasets/") or bool(_HUB_NAME.fullmatch(name) and not Path(name).parent.is_dir())
+    return name.startswith(_HUB) or bool(_HUB_NAME.fullmatch(name) and not Path(name).parent.is_dir())
 
 
 def _refuse(source: str, **options: str | None) -> None:
@@ -273,7 +285,7 @@ def _field(row: Mapping[str, Any], column: str) -> str:
 
 def _reference(value: Any) -> Any:
     if isinstance(value, str):
-        return reference_answer(value) if "\n#### " in value else value if value.strip() else None
+        return value if value.strip() else None
     if hasattr(value, "tolist"):  # NumPy's, by way of pandas.
         value = value.tolist()
     if not isinstance(value, list | tuple):
@@ -305,15 +317,11 @@ def _chat_from_text(text: str) -> Any:
     return text
 
 
-def _turn(turn: Any, column: str) -> Message:
+def _turn(cell: Any, column: str) -> Message:
     # Arrow gives each turn the keys of all the others, set to None, and servers reject those.
-    turn = {key: value for key, value in turn.items() if value is not None} if isinstance(turn, Mapping) else {}
+    turn = {key: value for key, value in cell.items() if value is not None} if isinstance(cell, Mapping) else {}
     if "role" not in turn and isinstance(turn.get("from"), str):
         turn = {"role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]), "content": turn.get("value")}
     if not isinstance(turn.get("role"), str) or (turn.get("content") is None and not turn.get("tool_calls")):
         raise InputError(f'{column!r} is neither text nor a chat. Write each turn as {{"role": ..., "content": ...}}.')
     return turn
-
-
-def _system_turn(text: str) -> Message:
-    return {"role": "system", "content": text}

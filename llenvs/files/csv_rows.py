@@ -24,8 +24,9 @@ class _Record(NamedTuple):
     line: int
 
     @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    def extent(self) -> int:
+        """How many cells there are up to the last that is filled."""
+        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
 
     @property
     def known(self) -> int:
@@ -133,30 +134,31 @@ def _find_dialect(source: Source, usual: str) -> dict[str, Any]:
 
     def fit(dialect: dict[str, Any]) -> tuple[float, ...]:
         table = _from_header(_sample(source, dialect))
-        if not table or table[0].filled < 2:
+        if not table or table[0].extent < 2:
             return (table[0].known if table and dialect["delimiter"] == usual else 0, 0, 0)
         header, *rows = table
         even = sum(len(row.cells) == len(header.cells) for row in rows) / max(len(rows), 1)
         return (header.known, even, -header.line)
 
     dialect = max(({"delimiter": delimiter} for delimiter in dict.fromkeys(usual + _DELIMITERS)), key=fit)
-    table = _from_header(_sample(source, dialect))
-    # Only where every delimiter has a space after it is that space no part of the value.
-    spaced = all(cell[:1] in " " for record in table for cell in record.cells[1:])
-    return dialect | {"skipinitialspace": spaced and bool(table) and table[0].filled > 1}
+    # A space after the delimiter belongs to the value, unless the header has one after each delimiter too.
+    spaced = dialect | {"skipinitialspace": True}
+    names = [cell for header in _from_header(_sample(source, dialect))[:1] for cell in header.cells[1:] if cell]
+    return spaced if names and all(name.startswith(" ") for name in names) else dialect
 
 
 def _from_header(records: list[_Record]) -> list[_Record]:
-    """The records from the header on. Those above it are a title, which is narrower or names no column."""
+    """The records from the header on. Those above it are a title: narrower, or set apart and naming no column."""
 
     def follows_title(place: int) -> bool:
         header = records[place]
-        return all(above.filled < header.filled or (header.known > 1 and not above.known) for above in records[:place])
+        set_apart = header.known > 1 or (header.known and header.start > records[place - 1].end)
+        return all(above.extent < header.extent or (set_apart and not above.known) for above in records[:place])
 
     def rank(place: int) -> tuple[int, bool]:
         header, below = records[place], records[place + 1 :]
         width = mode(len(record.cells) for record in below or [header])
-        return header.known, header.filled > 1 and len(header.cells) == width
+        return header.known, header.extent > 1 and len(header.cells) == width
 
     return records[max(filter(follows_title, range(len(records))), key=rank, default=0) :]
 

@@ -1,5 +1,7 @@
 """Data sets in the forms that Hugging Face's `datasets` knows: its objects, folders and the Hub."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +54,8 @@ def dataset_rows(dataset: Any, split: str | None = None, name: str | None = None
     if isinstance(dataset, datasets.DatasetDict):
         dataset = dataset[_choose_split(dataset, split)]
     elif not isinstance(dataset, datasets.Dataset):
-        raise InputError(f"Tasks cannot come from a {type(dataset).__name__}. Pass a Dataset, or list(it.take(n)).")
+        kind = type(dataset).__name__
+        raise InputError(f"Cannot take rows from this {kind}. Give a path, a Hub name, a Dataset or a list of dicts.")
     elif split not in (None, str(dataset.split)):
         raise InputError(f"{name or 'This Dataset'} has no split {split!r}, being a single table. Leave out `split`.")
     return DatasetRows(dataset, name or dataset.info.dataset_name or "dataset")
@@ -60,55 +63,67 @@ def dataset_rows(dataset: Any, split: str | None = None, name: str | None = None
 
 def load_rows(name: str, config: str | None, split: str | None, revision: str | None = None) -> Rows:
     """One split of a folder or of a Hub data set."""
+    local = Path(name).is_dir()
     try:
-        return _load(name, config, split, revision)
+        return _load_folder(name, config, split) if local else _load_from_hub(name, config, split, revision)
     except InputError:
         raise
     except Exception as error:  # The libraries raise builtins, their own errors and those of their HTTP client.
-        cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")[:400]
-        fix = "Check its files." if Path(name).is_dir() else "Check its name, your connection and HF_TOKEN."
+        cause = " ".join(str(error).split()).rstrip(".")[:400] or type(error).__name__
+        fix = "Check its files." if local else "Check its name, your connection and HF_TOKEN."
         raise InputError(f"Cannot load {name}: {cause}. {fix}") from error
 
 
-def _load(name: str, config: str | None, split: str | None, revision: str | None) -> Rows:
-    place = name
-    if Path(name).is_dir():
-        place = str(Path(name).resolve())
-        if Path(name, "state.json").exists() or Path(name, "dataset_dict.json").exists():
-            if config is not None:
-                raise InputError(f"{name} was written by save_to_disk, so it has no configs. Leave out `config`.")
-            return dataset_rows(datasets.load_from_disk(place), split, name)
-    elif huggingface_hub.is_offline_mode():
-        with suppress(FileNotFoundError):
-            place = huggingface_hub.snapshot_download(
-                name, repo_type="dataset", revision=revision, local_files_only=True
-            )
-    builder = datasets.load_dataset_builder(place, config, revision=revision)
-    if builder.config.data_files and _has_plain_files(builder):
-        files = builder.config.data_files[_choose_split(builder.config.data_files, split)]
-        return JoinedRows([read_rows(_download(file)) for file in files], name)
+def _load_folder(name: str, config: str | None, split: str | None) -> Rows:
+    folder = Path(name).resolve()
+    if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
+        if config is not None:
+            raise InputError(f"{name} was written by save_to_disk, so it has no configs. Leave out `config`.")
+        return dataset_rows(datasets.load_from_disk(str(folder)), split, name)
+    builder = datasets.load_dataset_builder(str(folder), config)
+    if files := _plain_files(builder, split):
+        return JoinedRows(map(read_rows, files), name)
+    return _build(builder, split, name)
+
+
+def _load_from_hub(name: str, config: str | None, split: str | None, revision: str | None) -> Rows:
+    # Offline, `datasets` finds only what it converted itself, so a note lists the plain files that we downloaded.
+    key = hashlib.sha256(repr((name.removeprefix("hf://datasets/"), config, split, revision)).encode()).hexdigest()
+    note = Path(huggingface_hub.constants.HF_ASSETS_CACHE, "llenvs", f"{key}.json")
+    try:
+        builder = datasets.load_dataset_builder(name, config, revision=revision)
+    except Exception:
+        if not note.exists():
+            raise
+        builder = None
+    if note.exists() and (builder is None or not builder.config.data_files):
+        return JoinedRows(map(read_rows, json.loads(note.read_bytes())), name)
+    if files := list(map(_download, _plain_files(builder, split))):
+        with suppress(OSError):  # The cache may be read-only.
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(json.dumps(files))
+        return JoinedRows(map(read_rows, files), name)
+    return _build(builder, split, name)
+
+
+def _build(builder: Any, split: str | None, name: str) -> Rows:
     builder.download_and_prepare()
     return dataset_rows(builder.as_dataset(), split, name)
 
 
-def _has_plain_files(builder: Any) -> bool:
-    """Whether our reader can take the files. That of `datasets` would turn 007 into 7."""
-    settings = ("field", "delimiter", "names", "column_names", "encoding", "skiprows")
-    files = [file for split in builder.config.data_files.values() for file in split]
-    return (
-        builder.name in ("json", "csv")
-        and all(map(is_row_file, files))
-        and not any(getattr(builder.config, setting, None) not in (None, "utf-8") for setting in settings)
-    )
+def _plain_files(builder: Any, split: str | None) -> list[str]:
+    """The split's files, if they are JSON or CSV that our reader can take. That of `datasets` turns 007 into 7."""
+    settings = ("field", "names", "column_names", "encoding", "skiprows")
+    special = any(getattr(builder.config, setting, None) not in (None, "utf-8") for setting in settings)
+    if builder.name not in ("json", "csv") or special or not builder.config.data_files:
+        return []
+    files = list(builder.config.data_files[_choose_split(builder.config.data_files, split)])
+    return files if all(map(is_row_file, files)) else []
 
 
-def _download(file: str) -> str:
-    if not file.startswith("hf://"):
-        return file
-    place = huggingface_hub.HfFileSystem().resolve_path(file)
-    return huggingface_hub.hf_hub_download(
-        place.repo_id, place.path_in_repo, repo_type=place.repo_type, revision=place.revision
-    )
+def _download(url: str) -> str:
+    file: Any = huggingface_hub.HfFileSystem().resolve_path(url)
+    return huggingface_hub.hf_hub_download(file.repo_id, file.path_in_repo, repo_type="dataset", revision=file.revision)
 
 
 def _choose_split(splits: Iterable[Any], split: str | None) -> str:

@@ -1,10 +1,10 @@
 """JSONL and JSON. The content tells which: objects one after another, or a list of them."""
 
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
 from llenvs.files.columns import is_known
@@ -19,11 +19,8 @@ _GAP = re.compile(r"[\s,\ufeff\x1a]*")
 def _exact_float(text: str) -> float | str:
     """A number that no float holds stays text, since a rounded reference fails the right answer."""
     number = float(text)
-    if len(text) < 16 and "e" not in text and "E" not in text:
-        return number
-    exact = Decimal(text)
-    fits = len(exact.as_tuple().digits) <= 17 and abs(exact.adjusted()) < 308
-    return number if fits or exact == Decimal(repr(number)) else text
+    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
+    return number if not digits or (len(digits) <= 17 and 0 < abs(number) < math.inf) else text
 
 
 def _exact_int(text: str) -> int | str:

@@ -6,7 +6,6 @@ import io
 import os
 from abc import abstractmethod
 from array import array
-from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -70,9 +69,9 @@ class TextRows(Rows):
         return len(self._starts)
 
     def where(self, index: int) -> str:
+        index = range(len(self))[index]
         line = self._lines[index]
-        neighbours = self._lines[max(index - 1, 0) : index + 2] if index >= 0 else self._lines[-2:]
-        if any(first == second for first, second in pairwise(neighbours)):
+        if self._lines[max(index - 1, 0) : index + 2].count(line) > 1:  # Compact JSON is all one line.
             return super().where(index)
         return f"{self.name}, line {line}"
 
