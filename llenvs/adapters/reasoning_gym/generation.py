@@ -3,6 +3,7 @@
 import decimal
 import hashlib
 import random
+import sys
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +14,10 @@ from llenvs.adapters.reasoning_gym.repairs import Entry, repaired
 from llenvs.answers.workers import CheckerError, TimeLimitExceeded, run_limited
 from llenvs.errors import InputError
 
-# Made in a worker, since their items depend on the hash seed, use global random state, or print.
+# Made in a worker, since their items depend on the hash seed, use global state, or print.
 _ISOLATED = frozenset({
-    "bf", "codeio", "intermediate_integration", "isomorphic_strings", "knight_swap", "list_functions",
-    "polynomial_multiplication", "pool_matrix", "ransom_note", "rectangle_count", "word_ladder",
+    "bf", "codeio", "game_of_life_halting", "intermediate_integration", "isomorphic_strings", "knight_swap",
+    "list_functions", "polynomial_multiplication", "pool_matrix", "ransom_note", "rectangle_count", "word_ladder",
 })  # fmt: skip
 
 # These draw when they are built, so each item gets a dataset of its own. acre needs five to hold its three kinds.
@@ -33,22 +34,19 @@ def derive_seed(*parts: object) -> int:
 
 def make_entry(recipe: Recipe, seed: int) -> Entry:
     """The first sound entry that `seed` leads to."""
-    cause = "no task that it drew had a right answer"
     for attempt in range(_ATTEMPTS):
         draw = derive_seed(seed, attempt) if attempt else seed
         try:
             entry = _in_worker(recipe, draw) if recipe.name in _ISOLATED else _generate(recipe, draw)
         except (CheckerError, TimeLimitExceeded) as error:  # Drawing again would make the task depend on the machine.
             raise InputError(f"{recipe.name} could not make a task. {error}") from error
-        if isinstance(entry, str):
-            cause = entry
-        elif sound := repaired(recipe.name, entry):
-            return sound
-    raise InputError(f"{recipe.name} could not make a task in {_ATTEMPTS} tries: {cause}. Change its options.")
+        if not isinstance(entry, str):
+            return entry
+    raise InputError(f"{recipe.name} could not make a task in {_ATTEMPTS} tries: {entry}. Change its options.")
 
 
 def _generate(recipe: Recipe, seed: int) -> Entry | str:
-    """An entry, or why the generator gave up on this seed."""
+    """An entry, or why this seed gives none."""
     entry: Entry
     try:
         with decimal.localcontext(decimal.DefaultContext):  # decimal_arithmetic sets the precision.
@@ -62,7 +60,7 @@ def _generate(recipe: Recipe, seed: int) -> Entry | str:
                 entry = shared_dataset(recipe)[seed % 2**32 if recipe.name == "pool_matrix" else seed]  # NumPy's range.
     except Exception as error:
         return " ".join(repr(error).split())
-    return entry
+    return repaired(recipe.name, entry) or "its task has no right answer"
 
 
 @lru_cache(maxsize=16)
@@ -77,6 +75,7 @@ def _in_worker(recipe: Recipe, seed: int) -> Entry | str:
 
 
 def _generate_seeded(recipe: Recipe, seed: int) -> Entry | str:
+    np.set_printoptions(threshold=sys.maxsize, linewidth=sys.maxsize)  # A large board would be shown as "...".
     _seed_globals(seed)
     entry = _generate(recipe, seed)
     if recipe.name == "codeio":

@@ -1,10 +1,13 @@
 """Mend the entries that would punish a right answer, and drop those that have none."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from llenvs.adapters.reasoning_gym.checkers.puzzles import conclusion_follows, premises_agree
+import sympy
+
+from llenvs.adapters.reasoning_gym.checkers.puzzles import best_captures, conclusion_follows, premises_agree
 
 Entry = dict[str, Any]
 
@@ -21,6 +24,13 @@ def _codeio(entry: Entry) -> Entry | None:
     return None if entry["metadata"]["input_data"] == entry["metadata"]["output_data"] == {} else entry
 
 
+def _intermediate_integration(entry: Entry) -> Entry:
+    """Some answers leave the integral undone. This parses the library's own text, never a model's."""
+    if "Integral" not in entry["answer"]:
+        return entry
+    return {**entry, "answer": f"{sympy.parse_expr(entry['answer'].removesuffix(' + C')).doit()} + C"}
+
+
 def _polynomial_equations(entry: Entry) -> Entry:
     """The question asks for rounding down where the answer rounds up."""
     return {**entry, "question": entry["question"].replace("rounding down when", "rounding away from zero when")}
@@ -32,18 +42,36 @@ def _propositional_logic(entry: Entry) -> Entry | None:
     return entry if premises_agree(facts) and conclusion_follows(facts["example_answer"], facts) else None
 
 
-def _time_intervals(entry: Entry) -> Entry:
-    """The milliseconds are cut from a float, so half of them are one too few."""
+def _rush_hour(entry: Entry) -> Entry:
+    """The board is shown with other letters than it is recorded with."""
+    shown = "".join(entry["question"].rpartition("Board:")[2].split()).replace(".", "o")
+    return {**entry, "metadata": {**entry["metadata"], "board_config": shown}}
+
+
+def _time_intervals(entry: Entry) -> Entry | None:
     facts = entry["metadata"]
-    if facts["expected_format"] != "HH:MM:SS.mmm":
+    if re.search(r"day\) \d", entry["question"]) or entry["answer"].startswith("-"):
+        return None  # The answer ignores the times after a weekday in brackets, or the end comes before the start.
+    if not facts["task_type"].startswith("time"):
         return entry
-    interval = datetime.fromisoformat(facts["end_time"]) - datetime.fromisoformat(facts["start_time"])
-    return {**entry, "answer": f"{entry['answer'][:-3]}{interval.microseconds // 1000:03d}"}
+    start, end = (datetime.fromisoformat(facts[key]) for key in ("start_time", "end_time"))
+    # The milliseconds are cut from a float, so half of them are one too few. The recorded times carry today's date.
+    answer = re.sub(r"\.\d+$", f".{(end - start).microseconds // 1000:03d}", entry["answer"])
+    times = {"start_time": str(start.time()), "end_time": str(end.time())}
+    return {**entry, "answer": answer, "metadata": {**facts, **times}}
+
+
+def _tsumego(entry: Entry) -> Entry | None:
+    """A decoy stone often joins the group and frees it, so that the recorded move takes nothing."""
+    return entry if entry["answer"] in best_captures(entry["metadata"]["board"]) else None
 
 
 _REPAIRS: dict[str, Callable[[Entry], Entry | None]] = {
     "codeio": _codeio,
+    "intermediate_integration": _intermediate_integration,
     "polynomial_equations": _polynomial_equations,
     "propositional_logic": _propositional_logic,
+    "rush_hour": _rush_hour,
     "time_intervals": _time_intervals,
+    "tsumego": _tsumego,
 }

@@ -16,6 +16,7 @@ _DATASETS_BY_CHECKER: dict[Checker, str] = {
     algebra.decimal_result: "decimal_arithmetic",
     algebra.expanded_polynomial: "polynomial_multiplication",
     algebra.puzzle24: "puzzle24",
+    puzzles.capture: "tsumego",
     puzzles.cube_moves: "rubiks_cube",
     puzzles.hanoi_moves: "tower_of_hanoi",
     puzzles.json_solution: "boxnet graph_color jugs",
@@ -56,7 +57,7 @@ _DATASETS_BY_CHECKER: dict[Checker, str] = {
     texts.phrase: """
         acre caesar_cipher color_cube_rotation course_schedule family_relationships game_of_life_halting
         isomorphic_strings letter_jumble mahjong_puzzle needle_haystack ransom_note sentence_reordering spell_backward
-        syllogism tsumego zebra_puzzles""",
+        syllogism zebra_puzzles""",
     texts.sequence: """
         ab arc_1d list_functions number_filtering number_sorting path_star spiral_matrix string_splitting
         string_synthesis word_sequence_reversal word_sorting""",
@@ -67,7 +68,7 @@ CHECKERS = {name: checker for checker, names in _DATASETS_BY_CHECKER.items() for
 
 
 def checker_for(name: str) -> Checker:
-    """A dataset that the user registered keeps its scorer. One from a later release is only compared with its answer."""
+    """A dataset that the user registered keeps its scorer. One from a later release must match its answer."""
     if name in CHECKERS:
         return CHECKERS[name]
     return texts.verbatim if DATASETS[name][0].__module__.startswith("reasoning_gym.") else puzzles.library_accepts

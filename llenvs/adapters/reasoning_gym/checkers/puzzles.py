@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ _LONGEST_PROPOSITION = 500
 _BOARD = 6
 
 
-def _moves(text: str, pattern: str) -> list[str]:
+def _moves(text: str, pattern: str) -> list[Any]:
     """The moves in `text`, which may hold nothing else: the scorers skip junk, so a wrong answer could ride on it."""
     if not _SEPARATORS.fullmatch(re.sub(pattern, " ", text).rstrip(".")):
         raise ValueError("not a list of moves")
@@ -53,11 +54,16 @@ def weighted_grid(answer: str, problem: Problem) -> bool:
 
 
 def hanoi_moves(answer: str, problem: Problem) -> bool:
-    """The question does not ask for the fewest moves."""
-    moves = re.findall(r"(?i)move disk (\d+) from peg (\d+) to peg (\d+)", answer)
-    lines = [f"Move disk {disk} from Peg {start} to Peg {end}" for disk, start, end in moves]
-    every_line_moves = len(lines) >= len(answer.replace("\n\n", "\n").splitlines())
-    return every_line_moves and problem.library_score("\n".join(lines), solution_length=len(lines)) == 1
+    """Any legal solution, since the question does not ask for the fewest moves. The lines may be numbered."""
+    facts = problem.facts
+    tower = list(range(facts["num_disks"], 0, -1))
+    pegs = {peg: tower.copy() if peg == facts["start_peg"] else [] for peg in range(1, facts["num_pegs"] + 1)}
+    for move in _moves(answer.lower(), r"(?:\b\d{1,6}[.)] |- )?move disk (\d+) from peg (\d+) to peg (\d+)\.?"):
+        disk, start, end = map(int, move)
+        if pegs.get(start, [])[-1:] != [disk] or end not in pegs or (pegs[end] and pegs[end][-1] <= disk):
+            return False
+        pegs[end].append(pegs[start].pop())
+    return pegs[facts["target_peg"]] == tower
 
 
 def knight_moves(answer: str, problem: Problem) -> bool:
@@ -88,7 +94,7 @@ def survo(answer: str, problem: Problem) -> bool:
 
 def cube_moves(answer: str, problem: Problem) -> bool:
     """The library's scorer drops moves such as 2R, and spells out U999999999 in memory."""
-    moves = _moves(answer.replace("’", "'"), r"(?<![^\s,\[])\d?[UDLRFBMESXYZ]w?2?'?")
+    moves = _moves(answer.replace("’", "'"), r"(?<![^\s,\[])[2-9]?[UDLRFBMESXYZ]w?2?'?")
     if not 0 < len(moves) <= _MOST_CUBE_MOVES:
         return False
     cube = Cube(problem.facts["cube_size"])
@@ -102,7 +108,7 @@ def cube_moves(answer: str, problem: Problem) -> bool:
 
 def rush_hour_moves(answer: str, problem: Problem) -> bool:
     """Every move must be legal. The library's scorer skips blocked ones, so pushing each car in turn would pay."""
-    squares = {divmod(place, _BOARD): car for place, car in enumerate(problem.facts["board_config"]) if car not in "o."}
+    squares = {divmod(place, _BOARD): car for place, car in enumerate(problem.facts["board_config"]) if car != "o"}
     for move in _moves(answer, r"[A-Z][-+]\d"):
         car, steps = move[0], int(move[1:])
         held = [square for square, holder in squares.items() if holder == car]
@@ -120,6 +126,30 @@ def rush_hour_moves(answer: str, problem: Problem) -> bool:
                     return False
         squares |= dict.fromkeys(held, car)
     return any(car == "A" and column >= _BOARD - 1 for (_, column), car in squares.items())
+
+
+def capture(answer: str, problem: Problem) -> bool:
+    return bare(answer).upper() in best_captures(problem.facts["board"])
+
+
+def best_captures(board: list[list[str]]) -> list[str]:
+    """The Go moves with which Black takes the most white stones."""
+    points = {(row, column): stone for row, line in enumerate(board) for column, stone in enumerate(line)}
+    unvisited = {point for point, stone in points.items() if stone == "O"}
+    captures: Counter[str] = Counter()
+    while unvisited:
+        group, liberties = [unvisited.pop()], set()
+        for row, column in group:
+            for point in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)):
+                if point in unvisited:
+                    unvisited.remove(point)
+                    group.append(point)
+                elif points.get(point) == ".":
+                    liberties.add(point)
+        if len(liberties) == 1:
+            row, column = liberties.pop()
+            captures[f"{chr(ord('A') + column)}{len(board) - row}"] += len(group)
+    return sorted(move for move, stones in captures.items() if stones == max(captures.values()))
 
 
 def proposition(answer: str, problem: Problem) -> bool:
