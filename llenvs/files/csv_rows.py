@@ -148,12 +148,10 @@ def _find_dialect(source: Source, usual: str) -> dict[str, Any]:
 
 
 def _from_header(records: list[_Record]) -> list[_Record]:
-    """The records from the header on. Those above it are a title: narrower, or set apart and naming no column."""
+    """The records from the header on. Those above it are a title."""
 
     def follows_title(place: int) -> bool:
-        header = records[place]
-        set_apart = header.known > 1 or (header.known and header.start > records[place - 1].end)
-        return all(above.extent < header.extent or (set_apart and not above.known) for above in records[:place])
+        return all(_is_title(above, records[place]) for above in records[:place])
 
     def rank(place: int) -> tuple[int, bool]:
         header, below = records[place], records[place + 1 :]
@@ -161,6 +159,12 @@ def _from_header(records: list[_Record]) -> list[_Record]:
         return header.known, header.extent > 1 and len(header.cells) == width
 
     return records[max(filter(follows_title, range(len(records))), key=rank, default=0) :]
+
+
+def _is_title(above: _Record, header: _Record) -> bool:
+    """A title is narrower than the header, or is prose where the header has the usual column names."""
+    prose = header.known > 1 or (header.known == header.extent and not above.cells[0].strip().isidentifier())
+    return above.extent < header.extent or (prose and not above.known)
 
 
 def _row_width(header: _Record, sample: tuple[_Record, ...]) -> int:

@@ -148,6 +148,7 @@ def test_untidy_tables_read_like_a_clean_one(read, content):
         (",word,sense\n0,score,points\n", [{"column_1": "0", "word": "score", "sense": "points"}]),
         ("question\na; b\nc; d\n", [{"question": "a; b"}, {"question": "c; d"}]),
         ("My tasks\n\nquestion\nWhy?\n", [{"question": "Why?"}]),
+        ("# Exported: today\nprompt\nWhy?\n", [{"prompt": "Why?"}]),
         ("word\nyes\nquestion\n", [{"word": "yes"}, {"word": "question"}]),
         ("question,answer\n#1,\n", [{"question": "#1", "answer": ""}]),
         ("question,answer\n", []),
