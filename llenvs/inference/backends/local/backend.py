@@ -93,6 +93,7 @@ class _Queue:
                 await asyncio.sleep(_GATHER_SECONDS)
                 await asyncio.wrap_future(worker.model.thread.submit(worker.step))
         except Exception as error:
+            self._arrivals.extend(self._worker.waiting if self._worker else ())
             while self._arrivals:
                 self._arrivals.popleft().finish(error)
 

@@ -1,11 +1,11 @@
 """Two ways to run many prompts through a network: as a tree that shares their prefixes, or as padded rows."""
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -158,7 +158,7 @@ class TreeReader(RowReader):
             zero = torch.zeros((), dtype=self._network.dtype, device=visible.device)
             return torch.where(visible, zero, torch.finfo(zero.dtype).min)[None, None]
 
-        visible = torch.from_numpy(tree.ancestry()).to(positions.device)
+        visible = tree.ancestry(positions.device)
         kinds = set(getattr(self._config, "layer_types", None) or ())
         window = getattr(self._config, "sliding_window", None)
         if not window or kinds == {"full_attention"}:
@@ -177,7 +177,7 @@ class _Tree:
         self.past = len(path)
         self.ids: list[int] = []
         self.positions = list(range(self.past))
-        self._branches: list[tuple[list[int], int]] = []
+        self._subtree_ends = [sys.maxsize] * self.past
 
     def stem_for(self, tokens: Tokens) -> "_Tree":
         """A new tree that starts with what this one has computed of `tokens`."""
@@ -190,23 +190,19 @@ class _Tree:
         shared = self._shared(tokens)
         self.path = tokens[: shared + room]
         start, count = len(self.positions), len(self.path) - shared
-        self._branches.append((self.slots[:shared], count))
+        for slot in self.slots[shared:]:
+            self._subtree_ends[slot] = start
+        self._subtree_ends += [sys.maxsize] * count
         self.slots = [*self.slots[:shared], *range(start, start + count)]
         self.ids += self.path[shared:]
         self.positions += range(shared, len(self.path))
         return len(self.path) == len(tokens)
 
-    def ancestry(self) -> np.ndarray:
-        """For each new token, the slots that it may attend to."""
-        visible = np.zeros((len(self.ids), len(self.positions)), dtype=bool)
-        row = 0
-        for ancestors, count in self._branches:
-            branch = visible[row : row + count]
-            branch[0, ancestors] = True
-            branch[1:] = branch[0]
-            branch[:, self.past + row : self.past + row + count] = np.tri(count, dtype=bool)
-            row += count
-        return visible
+    def ancestry(self, device: torch.device) -> Tensor:
+        """For each new token, the slots that it may attend to. The layout is depth first, so a subtree is one range."""
+        slots = torch.arange(len(self.positions), device=device)
+        new = slots[self.past :, None]
+        return (slots <= new) & (new < torch.tensor(self._subtree_ends, device=device))
 
     def _shared(self, tokens: Tokens) -> int:
         """Never the last token, whose logits are wanted."""

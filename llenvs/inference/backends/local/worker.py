@@ -18,7 +18,7 @@ from llenvs.inference.types import Completion, Token
 
 _JOBS_A_STEP = 512
 _FEWEST_TOKENS = 32
-_CACHED_PASSES = 16  # A generating batch caches the prompt tokens of at most this many forward passes.
+_CACHED_PASSES = 32  # A generating batch caches the prompt tokens of at most this many forward passes.
 
 
 class Worker:
@@ -26,7 +26,7 @@ class Worker:
         self.model, self._arrivals = model, arrivals
         on_cpu = model.device.type == "cpu"
         self._batch_size = limits.batch_size or (16 if on_cpu else 64)
-        self._batch_tokens = limits.batch_tokens or (512 if on_cpu else 4096)
+        self._batch_tokens = limits.batch_tokens or (512 if on_cpu else 2048)
         self._context = min(limits.max_context or model.context, model.context)
         self._choices = lru_cache(64)(partial(Choices, chat=model.chat))
         self.waiting: list[Job] = []
