@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from llenvs.adapters.reasoning_gym.recipes import Recipe, shared_dataset
-from llenvs.adapters.reasoning_gym.repairs import Entry, repaired
+from llenvs.adapters.reasoning_gym.repairs import Entry, is_pure, repaired
 from llenvs.answers.workers import CheckerError, TimeLimitExceeded, run_limited
 from llenvs.errors import InputError
 
@@ -65,9 +65,9 @@ def _generate(recipe: Recipe, seed: int) -> Entry | str:
 
 @lru_cache(maxsize=16)
 def _codeio(recipe: Recipe) -> tuple[Any, Any]:
-    """The dataset and its programs, which it keeps on the class, where any other difficulty replaces them."""
+    """The dataset and its pure programs. It keeps them on the class, where any other difficulty replaces them."""
     dataset = recipe.build()
-    return dataset, dataset._jsonl_data
+    return dataset, [program for program in dataset._jsonl_data if is_pure(program)]
 
 
 def _in_worker(recipe: Recipe, seed: int) -> Entry | str:

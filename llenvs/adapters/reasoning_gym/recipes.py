@@ -24,10 +24,11 @@ _DEFAULTS = {
 }
 
 # Some curricula leave the range that their own dataset accepts.
-_LEVEL_RANGES = {
+_LEVEL_RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "caesar_cipher": {"min_rotation": (1, 25), "max_rotation": (1, 25)},
     "knight_swap": {"min_nodes": (6, math.inf), "max_nodes": (6, math.inf)},
     "modulo_grid": {"max_target": (1, math.inf)},
+    "rubiks_cube": {"cube_size": (2, 6)},
     "survo": {"max_empty": (1, 9)},
 }
 
@@ -113,8 +114,9 @@ def _read_part(part: Any, level: Any) -> Recipe:
 
 def _typed(name: str, field: dataclasses.Field[Any], value: Any) -> Any:
     """`value` as the field's type, so that YAML can give dates, enums and nested settings."""
-    # Two annotations there are narrower than their own defaults.
-    kind = float if isinstance(field.default, float) else tuple[str, ...] if field.type == tuple[str] else field.type
+    kind: Any = field.type
+    if isinstance(field.default, float) or kind == tuple[str]:  # Some annotations are narrower than their defaults.
+        kind = type(field.default)
     try:
         typed = TypeAdapter(kind).validate_python(value)
     except ValidationError as error:

@@ -11,12 +11,30 @@ from llenvs.adapters.reasoning_gym.checkers.puzzles import best_captures, conclu
 
 Entry = dict[str, Any]
 
+_IMPORT = re.compile(r"^[ \t]*(?:from (\w+)\S* import|import (.+))", re.MULTILINE)
+_PURE_MODULES = frozenset({
+    "abc", "array", "base64", "binascii", "bisect", "calendar", "cmath", "collections", "copy", "dataclasses",
+    "datetime", "decimal", "enum", "fractions", "functools", "hashlib", "heapq", "itertools", "json", "math", "numbers",
+    "numpy", "operator", "queue", "random", "re", "scipy", "statistics", "string", "struct", "sympy", "typing",
+})  # fmt: skip
+_IMPURE_CALL = re.compile(
+    r"\b(?:open|input|exit|quit|id|now|today|utcnow|save\w*|load(?:txt)?|tofile|seterr|set_printoptions|__import__)\("
+    r"|\b(?:default_rng|RandomState|Random|seed)\(\)|SystemRandom|np\.empty"
+)
+
 
 def repaired(name: str, entry: Entry) -> Entry | None:
     """`entry`, mended if need be, or None if another must be drawn."""
     if entry["answer"] is not None and not str(entry["answer"]).strip():
         return None  # The right answer would be the empty response.
     return _REPAIRS[name](entry) if name in _REPAIRS else entry
+
+
+def is_pure(program: Entry) -> bool:
+    """Whether a codeio program only computes. It is run to make a task, and some use files, sockets or the clock."""
+    code = f"{program['code_sample']}\n{program['input_generator']}"
+    imports = [name for one, several in _IMPORT.findall(code) for name in (one or several.partition("#")[0]).split(",")]
+    return not _IMPURE_CALL.search(code) and all(re.split(r"\W", name.strip())[0] in _PURE_MODULES for name in imports)
 
 
 def _codeio(entry: Entry) -> Entry | None:

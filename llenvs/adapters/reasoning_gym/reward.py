@@ -1,13 +1,14 @@
 """The `correctness` signal: 1 for a right answer and 0 for any other."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from llenvs.adapters.reasoning_gym.checkers import CHECKERS, EXECUTES_ANSWERS, checker_for
+from llenvs.adapters.reasoning_gym.checkers import CHECKERS, EXECUTES_ANSWERS, asks_for_number, checker_for
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
 from llenvs.adapters.reasoning_gym.recipes import Recipe
-from llenvs.answers import final_answer, tagged_answer
+from llenvs.answers.extraction import find_answer, last_marked, last_tagged, stated_answer
 from llenvs.answers.workers import TimeLimitExceeded, run_limited
 from llenvs.core.reward import RewardType, Signal
 from llenvs.core.state import Action, State
@@ -17,6 +18,7 @@ from llenvs.text import opens_thinking, without_thinking
 # An answer longer than this, and than ten times the reference, is wrong unread. That bounds every checker's work.
 _LONGEST_ANSWER = 20_000
 _PARTIAL_SECONDS = 0.5
+_FENCE = re.compile(r"\A```\w*\n|```\Z")
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,23 @@ class Correctness:
 
     def _score(self, text: str, problem: Problem) -> float:
         longest = max(_LONGEST_ANSWER, 10 * len(str(problem.gold)))
-        answers = [answer for reading in _readings(text) if 0 < len(answer := reading.strip()) <= longest]
+        answers = [answer for answer in dict.fromkeys(_readings(text, problem)) if 0 < len(answer) <= longest]
         if any(_is_right(answer, problem) for answer in answers):
             return 1.0
         return _partial_credit(answers[-1], problem) if self.partial_credit and answers else 0.0
 
 
-def _readings(text: str) -> list[str]:
-    """What `text` may offer as its answer: its last tagged one, or else the whole of it and the one that it ends on."""
-    if (tagged := tagged_answer(text)) is not None:
-        return [tagged]
-    return [text, final_answer(text) or ""]
+def _readings(text: str, problem: Problem) -> list[str]:
+    """The ways to read the one answer in `text`: as it stands, and with any box or "the answer is" taken off."""
+    if (tagged := last_tagged(text)) is None:
+        readings = [text, find_answer(text, numeric=asks_for_number(problem))]
+    elif text.count("<answer>") == 1 and text.rstrip().endswith("</answer>") and tagged.isalnum():
+        return [tagged]  # The common case needs no search.
+    else:
+        # Where the two differ, other answers were offered beside the tagged one, and `stated` holds them all.
+        stated = last_marked(text, "tag")
+        readings = [tagged, stated] if stated == (stated_answer(tagged.strip()) or tagged.strip()) else [stated]
+    return [_FENCE.sub("", reading.strip()).strip() for reading in readings if reading]
 
 
 def _is_right(answer: str, problem: Problem) -> bool:

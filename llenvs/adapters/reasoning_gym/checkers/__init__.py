@@ -1,8 +1,9 @@
 """Which checker decides each dataset. Every scorer of the library that is used here has been read."""
 
 from llenvs.adapters.reasoning_gym.checkers import algebra, puzzles, quantities, texts
-from llenvs.adapters.reasoning_gym.checkers.problem import Checker
+from llenvs.adapters.reasoning_gym.checkers.problem import Checker, Problem
 from llenvs.adapters.reasoning_gym.library import DATASETS
+from llenvs.answers.numbers import read_number
 
 # These scorers hand the answer to `eval` or to sympy's `parse_expr`, so they are never called.
 EXECUTES_ANSWERS = frozenset({
@@ -72,3 +73,9 @@ def checker_for(name: str) -> Checker:
     if name in CHECKERS:
         return CHECKERS[name]
     return texts.verbatim if DATASETS[name][0].__module__.startswith("reasoning_gym.") else puzzles.library_accepts
+
+
+def asks_for_number(problem: Problem) -> bool:
+    """Whether a response's last number may stand for its answer. A grid or list that has one cell is no number."""
+    is_collection = checker_for(problem.recipe.name) in (texts.grid, texts.sequence, quantities.pooled_grid)
+    return not is_collection and read_number(str(problem.gold)) is not None

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
-from llenvs.adapters.reasoning_gym.checkers.texts import bare, cells, read_data, rows
+from llenvs.adapters.reasoning_gym.checkers.texts import cells, read_data, rows
 from llenvs.adapters.reasoning_gym.library import Cube, Expression
+from llenvs.answers.notation import plain
 
 _SEPARATORS = re.compile(r"""(?:[\s,;\[\]'"`→]|->)*""")
 _MOST_CUBE_MOVES = 1_000
@@ -25,7 +26,7 @@ def _moves(text: str, pattern: str) -> list[Any]:
 
 
 def library_accepts(answer: str, problem: Problem) -> bool:
-    return problem.library_score(answer) == 1 or problem.library_score(bare(answer)) == 1
+    return problem.library_score(answer) == 1 or problem.library_score(plain(answer)) == 1
 
 
 def json_solution(answer: str, problem: Problem) -> bool:
@@ -69,7 +70,7 @@ def hanoi_moves(answer: str, problem: Problem) -> bool:
 def knight_moves(answer: str, problem: Problem) -> bool:
     """The question does not ask for the fewest moves."""
     if not problem.facts["is_possible"]:
-        return bare(answer).lower() == "no"
+        return plain(answer).lower() == "no"
     moves = [move.replace(" ", "") for move in _moves(answer, r"[wB], ?[A-Z]\d, ?[A-Z]\d")]
     return problem.library_score(json.dumps(moves), solution=moves) == 1
 
@@ -129,7 +130,7 @@ def rush_hour_moves(answer: str, problem: Problem) -> bool:
 
 
 def capture(answer: str, problem: Problem) -> bool:
-    return bare(answer).upper() in best_captures(problem.facts["board"])
+    return plain(answer).upper() in best_captures(problem.facts["board"])
 
 
 def best_captures(board: list[list[str]]) -> list[str]:
@@ -153,7 +154,7 @@ def best_captures(board: list[list[str]]) -> list[str]:
 
 
 def proposition(answer: str, problem: Problem) -> bool:
-    return len(answer) <= _LONGEST_PROPOSITION and conclusion_follows(bare(answer), problem.facts)
+    return len(answer) <= _LONGEST_PROPOSITION and conclusion_follows(plain(answer), problem.facts)
 
 
 def conclusion_follows(text: str, facts: Any) -> bool:

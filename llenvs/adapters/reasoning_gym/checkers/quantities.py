@@ -7,19 +7,21 @@ from decimal import ROUND_HALF_DOWN, ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
-from llenvs.adapters.reasoning_gym.checkers.texts import bare, phrase, rows
+from llenvs.adapters.reasoning_gym.checkers.texts import phrase, rows
 from llenvs.adapters.reasoning_gym.library import DATASETS
+from llenvs.answers.notation import plain
+from llenvs.answers.units import read_quantity
 
 _NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?")
-_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|(\d+)(?:/(\d+))?")
+_NAMED = re.compile(r"^[A-Za-z] ?= ?")
+_FRACTION = re.compile(r"\\frac\{(\d+)\}\{(\d+)\}|(\d+)(?:/(\d+))?")
 _POWER_OF_TEN = re.compile(r" ?(?:[x×*]|\\times|\\cdot) ?10\^\{?([-+]?\d+)\}?$")
 _DURATION = re.compile(r"(?:(-?\d+)(?: ?days?,? ?|$))?(?:(-?\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?")
 
 
 def read_decimal(text: str) -> Decimal:
-    """One number. It may have a name before it and a unit after, but no arithmetic, which could be the question's."""
-    text = _POWER_OF_TEN.sub(r"e\1", bare(text).replace("−", "-").replace("{,}", ",").strip("$"))
-    text = re.sub(r"^[A-Za-z] ?= ?|(?:°|%| [a-z]+)$", "", text)
+    """One number, keeping the digits that it was written with."""
+    text = _POWER_OF_TEN.sub(r"e\1", read_quantity(_NAMED.sub("", plain(text))).core)
     if not _NUMBER.fullmatch(text):
         raise ValueError("not a number")
     return Decimal(text.replace(",", ""))
@@ -27,13 +29,13 @@ def read_decimal(text: str) -> Decimal:
 
 def _read_fraction(text: str) -> tuple[int, int]:
     """The numerator and denominator as they are written."""
-    if not (match := _FRACTION.fullmatch(re.sub(r" ?([/{}]) ?", r"\1", bare(text).strip("$ ")))):
+    if not (match := _FRACTION.fullmatch(re.sub(r" ?([/{}]) ?", r"\1", plain(text)))):
         raise ValueError("not a fraction")
     return int(match[1] or match[3]), int(match[2] or match[4] or 1)
 
 
 def _read_list(text: str) -> list[Decimal]:
-    return [read_decimal(item) for item in text.strip("()[]{}").split(",")]
+    return [read_decimal(item) for item in plain(text).strip("()[]{}").split(",")]
 
 
 def rounds_to(value: Decimal | Fraction, exact: Decimal | Fraction, places: int) -> bool:
@@ -46,11 +48,16 @@ def _all_round_to(values: Sequence[Decimal], exact: Sequence[Decimal], places: i
 
 
 def number(answer: str, problem: Problem) -> bool:
-    return answer == problem.gold or read_decimal(answer) == read_decimal(problem.gold)
+    """With any unit, in digits or words. A quotient is refused, since it could be the question."""
+    if answer == problem.gold:
+        return True
+    quantity = read_quantity(_NAMED.sub("", plain(answer)))
+    is_quotient = "/" in quantity.core or "frac" in quantity.core
+    return not is_quotient and quantity.value == Fraction(problem.gold)
 
 
 def number_or_phrase(answer: str, problem: Problem) -> bool:
-    return phrase(answer, problem) or number(answer, problem)
+    return (number if problem.gold.isdigit() else phrase)(answer, problem)
 
 
 def chosen_number(answer: str, problem: Problem) -> bool:
@@ -69,11 +76,10 @@ def probability(answer: str, problem: Problem) -> bool:
     exact = Fraction(problem.facts["rational"]["numerator"], problem.facts["rational"]["denominator"])
     if "/" in answer or "frac" in answer:
         return Fraction(*_read_fraction(answer)) == exact
-    _, digits, exponent = read_decimal(answer).as_tuple()
-    places = -int(exponent) + (2 if bare(answer).endswith("%") else 0)
-    value = Decimal((0, digits, -places))
-    precise = places >= 4 and len(digits) >= 3
-    return read_decimal(answer) >= 0 and (value == exact or (precise and rounds_to(value, exact, places)))
+    sign, digits, exponent = read_decimal(answer).as_tuple()
+    places = -int(exponent) + (2 if read_quantity(plain(answer)).percent else 0)
+    value = Decimal((sign, digits, -places))
+    return value == exact or (places >= 4 and len(digits) >= 3 and rounds_to(value, exact, places))
 
 
 def three_figures(answer: str, problem: Problem) -> bool:
@@ -98,22 +104,22 @@ def pooled_grid(answer: str, problem: Problem) -> bool:
 
 
 def complex_number(answer: str, problem: Problem) -> bool:
-    value = DATASETS["complex_arithmetic"][0].parse_string_to_complex(bare(answer).strip("$").replace("−", "-"))
+    value = DATASETS["complex_arithmetic"][0].parse_string_to_complex(plain(answer))
     return bool(value == complex(*problem.facts["result"]))
 
 
 def hexadecimal(answer: str, problem: Problem) -> bool:
-    return int(bare(answer), 16) == int(problem.gold, 16)
+    return int(plain(answer), 16) == int(problem.gold, 16)
 
 
 def digits_in_base(answer: str, problem: Problem) -> bool:
-    return bool(int(bare(answer), problem.facts["target_base"]) == problem.facts["decimal_value"])
+    return bool(int(plain(answer), problem.facts["target_base"]) == problem.facts["decimal_value"])
 
 
 def prime_factors(answer: str, problem: Problem) -> bool:
     """In any order, with or without powers."""
     powers: Counter[int] = Counter()
-    for factor in re.split(r"[×x*·]|\\times|\\cdot", bare(answer).strip("$").replace("**", "^")):
+    for factor in re.split(r"[x*]|\\times|\\cdot", plain(answer.replace("**", "^").strip("^"))):
         base, _, power = factor.partition("^")
         if (count := int(power.strip("{} ") or 1)) < 1:
             return False
@@ -126,7 +132,7 @@ def duration(answer: str, problem: Problem) -> bool:
 
 
 def _read_seconds(text: str) -> Fraction:
-    if not (match := _DURATION.fullmatch(bare(text).lower())) or not match[0]:
+    if not (match := _DURATION.fullmatch(plain(text).lower())) or not match[0]:
         raise ValueError("not a duration")
     days, hours, minutes, seconds = (Fraction(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -7,15 +7,11 @@ from decimal import Decimal
 from typing import Any
 
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
+from llenvs.answers.notation import plain
 
 _CELL = re.compile(r"""[^\s,;\[\]'"`]+""")
 _ROW_END = re.compile(r"[\n;\]]")
 _DECIMAL = re.compile(r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?")
-
-
-def bare(text: str) -> str:
-    """`text` on one line, without the quotes, emphasis or full stop around it."""
-    return " ".join(text.split()).rstrip(".").strip("'\"`*").rstrip(".")
 
 
 def cells(text: str) -> list[Any]:
@@ -41,15 +37,15 @@ def read_data(text: str) -> Any:
 
 def verbatim(answer: str, problem: Problem) -> bool:
     gold: str = problem.gold.strip()
-    return gold in (answer, answer.strip("'\"`"), bare(answer))
+    return gold in (answer, plain(answer))
 
 
 def phrase(answer: str, problem: Problem) -> bool:
-    return bare(answer).casefold() == bare(problem.gold).casefold()
+    return plain(answer).casefold() == plain(problem.gold).casefold()
 
 
 def letters(answer: str, problem: Problem) -> bool:
-    return bare(answer).replace(" ", "").casefold() == bare(problem.gold).replace(" ", "").casefold()
+    return plain(answer).replace(" ", "").casefold() == plain(problem.gold).replace(" ", "").casefold()
 
 
 def sequence(answer: str, problem: Problem) -> bool:
