@@ -1,5 +1,11 @@
 from .core.environment import Environment as Environment
 from .core.environment import StepResult as StepResult
+from .core.failures import JudgeFailureError as JudgeFailureError
+from .core.function_reward import FunctionReward as FunctionReward
+from .core.judge import JUDGE_TEMPLATES as JUDGE_TEMPLATES
+from .core.judge import JudgePromptTemplate as JudgePromptTemplate
+from .core.judge import JudgeReward as JudgeReward
+from .core.judge import extract_judge_score as extract_judge_score
 from .core.registry import environment_registry as environment_registry
 from .core.reward import RewardFunction as RewardFunction
 from .core.reward import RewardType as RewardType
@@ -11,4 +17,10 @@ from .core.state import Observation as Observation
 from .core.state import State as State
 from .errors import InputError as InputError
 from .errors import LlenvsError as LlenvsError
+from .inference.backend import Backend as Backend
+from .inference.backends.api import AnthropicBackend as AnthropicBackend
+from .inference.backends.api import OpenAIBackend as OpenAIBackend
+from .inference.backends.local import LocalBackend as LocalBackend
+from .inference.cost import Budget as Budget
+from .inference.cost import Prices as Prices
 from .inference.types import SamplingParams as SamplingParams

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from llenvs.errors import LlenvsError
 
@@ -67,6 +67,23 @@ def process_local(factory: Callable[[], T]) -> T:
     made = _background().locals
     value: T = made[factory] if factory in made else made.setdefault(factory, factory())
     return value
+
+
+class PerProcess(Generic[T]):
+    """An attribute made on first use, and made anew after a fork, a copy or pickling."""
+
+    def __init__(self, factory: Callable[[], T]) -> None:
+        self._factory = factory
+        self._values: dict[_Background | None, T] = {}
+
+    def get(self) -> T:
+        try:
+            return self._values[_current]
+        except KeyError:
+            return self._values.setdefault(_background(), self._factory())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, (self._factory,)
 
 
 def at_exit(closer: Callable[[], Awaitable[object]]) -> None:

@@ -4,10 +4,11 @@ import operator
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llenvs.bridge import run_sync
+from llenvs.core.log import Log, step_record
 from llenvs.core.reward import RewardFunction, SignalBundle
 from llenvs.core.state import Action, State
 from llenvs.errors import InputError, check_choice
@@ -38,6 +39,7 @@ class Environment(ABC):
 
     name: str
     rewards: tuple[RewardFunction, ...]
+    log: Log | None = None
     _next_task = 0
 
     @abstractmethod
@@ -86,9 +88,25 @@ class Environment(ABC):
                 raise InputError(f"Expected an Action, not {type(action).__name__}. Use Action(text=...).")
             if state.metadata.get("done"):
                 raise InputError("This episode has finished. Call reset() to start another.")
-        return await self._advance(states, actions)
+        results = await self._advance(states, actions)
+        if self.log is not None:
+            records = [
+                step_record(state, action, result.rewards, result.reward, result.done, result.info)
+                for state, action, result in zip(states, actions, results, strict=True)
+            ]
+            await self.log.write(records)
+            results = [_in_episode(result, record.episode) for result, record in zip(results, records, strict=True)]
+        return results
 
     def _checked_index(self, index: Any) -> int:
         if isinstance(index, bool) or not hasattr(index, "__index__") or not 0 <= index < len(self):
             raise InputError(f"task_index must be a whole number from 0 to {len(self) - 1}, not {index!r}.")
         return operator.index(index)
+
+
+def _in_episode(result: StepResult, episode: str) -> StepResult:
+    """Pass an unfinished episode's name on, so that the log keeps its turns together."""
+    if result.done:
+        return result
+    state = result.next_state
+    return replace(result, next_state=replace(state, metadata={**state.metadata, "episode": episode}))

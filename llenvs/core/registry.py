@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any, Protocol
 
 from llenvs.core.environment import Environment
+from llenvs.core.log import LogSetting
 from llenvs.core.reward import RewardFunction
 from llenvs.core.tasks import TaskEnvironment, TaskSource
 from llenvs.errors import check_choice
@@ -39,10 +40,11 @@ class EnvironmentRegistry:
         adapter: str = "reasoning_gym",
         *,
         extra_rewards: Iterable[RewardFunction] = (),
+        log: LogSetting = None,
         **options: Any,
     ) -> Environment:
         """The task set `name`, graded by its own checker and by `extra_rewards`. `options` go to the adapter."""
-        return TaskEnvironment(self._adapter(adapter).load(name, **options), extra_rewards)
+        return TaskEnvironment(self._adapter(adapter).load(name, **options), extra_rewards, log)
 
     def _adapter(self, name: str) -> Adapter:
         if name not in self._registered:

@@ -1,13 +1,14 @@
 """Signals, their weighted sum, and what a reward function must offer."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
 
 from llenvs.core.state import Action, State
 from llenvs.errors import InputError, unknown
+from llenvs.store.records import CallRecord
 
 
 class RewardType(StrEnum):
@@ -21,6 +22,10 @@ class RewardType(StrEnum):
         if str(value).upper() in cls.__members__:
             return cls[str(value).upper()]
         raise unknown("reward type", value, [member.value for member in cls])
+
+
+class CallList(list[CallRecord]):
+    """Marks a judge's `metadata["calls"]` apart from whatever a user's reward keeps under that key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +51,12 @@ class Signal:
     def error(self) -> str | None:
         """Why there is no verdict: the judge failed, or the response could not be judged."""
         return self.metadata.get("error") if self.metadata else None
+
+    @property
+    def calls(self) -> Sequence[CallRecord]:
+        """Every model call behind this signal, unusable replies included."""
+        calls = self.metadata.get("calls") if self.metadata else None
+        return calls if isinstance(calls, CallList) else ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from llenvs.errors import InputError
-from llenvs.inference.types import Message
+from llenvs.inference.types import Message, render_messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +14,14 @@ class Observation:
 
     prompt: str
     messages: tuple[Message, ...] = ()
+
+    @property
+    def question(self) -> str:
+        """The prompt with any earlier turns, as a judge reads it."""
+        if not self.messages:
+            return self.prompt
+        turns = render_messages(self.messages)
+        return turns if self.prompt in turns else f"{turns}\n\nUser: {self.prompt}"
 
     def as_messages(self) -> list[Message]:
         """The observation as a chat model takes it."""

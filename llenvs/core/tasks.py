@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from llenvs.core.environment import Environment, StepResult
+from llenvs.core.log import Log, LogSetting
 from llenvs.core.reward import RewardFunction
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.state import Action, Observation, State, Transition
@@ -32,12 +33,13 @@ class TaskSource(Protocol):
 class TaskEnvironment(Environment):
     """One response to a task ends its episode, and is paid the weighted total."""
 
-    def __init__(self, tasks: TaskSource, extra_rewards: Iterable[RewardFunction] = ()) -> None:
+    def __init__(self, tasks: TaskSource, extra_rewards: Iterable[RewardFunction] = (), log: LogSetting = None) -> None:
         if not len(tasks):
             raise InputError(f"{tasks.name} holds no tasks.")
         self.tasks = tasks
         self.name = tasks.name
         self.rewards = check_rewards([*tasks.rewards, *extra_rewards])
+        self.log = Log.of(log)
 
     def __len__(self) -> int:
         return len(self.tasks)

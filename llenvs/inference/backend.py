@@ -1,17 +1,47 @@
 """The base of every backend."""
 
+import os
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from llenvs.bridge import on_loop, run_sync
+from llenvs.bridge import PerProcess, on_loop, run_sync
+from llenvs.errors import InputError
+from llenvs.inference.cache import CacheSetting, ReplyCache, request_key
+from llenvs.inference.cost import Budget, Prices, Usage
 from llenvs.inference.types import Completion, Request
+from llenvs.store import connect
 
 
 class Backend(ABC):
-    """A model that can be called. A subclass writes `_complete`; cache and budget come from here."""
+    """A model that can be called. A subclass writes `_complete`; cache, cost and budget come from here.
 
-    def __init__(self, model: str, **options: Any) -> None:
+    Args:
+        cache: A SQLite file that processes can share; True for memory alone; False to call afresh every time.
+        budget: Dollars, or a `Budget` shared with other backends.
+        prices: Dollars for a million `input` and `output` tokens, where the listed ones do not apply.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        cache: CacheSetting | None = True,
+        budget: float | Budget | None = None,
+        prices: Prices | Mapping[str, float] | None = None,
+    ) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise InputError(f"model must be a model's name, not {model!r}.")
         self.model = model
+        self.cache = True if cache is None else checked_cache(cache)
+        self.prices = Prices(**prices) if isinstance(prices, Mapping) else prices
+        self.budget = budget if budget is None or isinstance(budget, Budget) else Budget(budget)
+        self.usage = Usage()
+        self._replies = PerProcess(ReplyCache)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(model={self.model!r})"
 
     @property
     def identity(self) -> str:
@@ -22,8 +52,58 @@ class Backend(ABC):
     async def _complete(self, request: Request) -> Completion:
         """One reply, or a `BackendError`. Always runs on the background loop."""
 
-    def generate(self, request: Request) -> Completion:
-        return run_sync(self.agenerate(request))
+    def prices_for(self, prompt_tokens: int) -> Prices | None:
+        return self.prices
 
-    async def agenerate(self, request: Request) -> Completion:
-        return await on_loop(self._complete(request))
+    def generate(self, request: Request, **options: Any) -> Completion:
+        return run_sync(self.agenerate(request, **options))
+
+    async def agenerate(
+        self,
+        request: Request,
+        *,
+        keep: Callable[[Completion], bool] = lambda _: True,
+        cache: CacheSetting | None = None,
+    ) -> Completion:
+        """The reply to `request`. `keep` says whether a fresh reply is worth caching; `cache` overrides the setting."""
+        cache = self.cache if cache is None else cache
+        sampled = request.params.temperature != 0 and request.sample is None
+        if sampled or cache is False:
+            return await on_loop(self._paid_call(request))
+        key = request_key(self.identity, request)
+        return await on_loop(self._replies.get().get(key, lambda: self._paid_call(request), keep, cache))
+
+    async def flush(self) -> None:
+        """Let the cache file catch up."""
+        await on_loop(self._replies.get().flush())
+
+    async def _paid_call(self, request: Request) -> Completion:
+        budget, reserved, cost = self.budget, 0.0, None
+        if budget is not None:
+            # Twice the estimate, since dense text such as code has fewer bytes to a token.
+            largest = Completion("", "length", 2 * request.estimated_tokens, request.params.max_tokens)
+            reserved = self._cost(largest) or 0.0
+            await budget.reserve(reserved)
+        try:
+            started = time.perf_counter()
+            reply = await self._complete(request)
+            # A server that reports no usage is taken to have charged all that was set aside.
+            cost = self._cost(reply) if reply.prompt_tokens else reserved or None
+            reply = Completion(*reply[:8], cost, reply.latency or time.perf_counter() - started)
+            self.usage.add(reply)
+            return reply
+        finally:
+            if budget is not None:
+                budget.settle(reserved, cost or 0.0)
+
+    def _cost(self, reply: Completion) -> float | None:
+        prices = self.prices_for(reply.prompt_tokens)
+        return prices.cost(reply) if prices else None
+
+
+def checked_cache(cache: CacheSetting) -> CacheSetting:
+    """`cache`, once a path is known to open, and made absolute so that it survives a change of directory."""
+    if isinstance(cache, bool):
+        return cache
+    connect(cache, create=True).close()
+    return os.path.abspath(os.path.expanduser(cache))

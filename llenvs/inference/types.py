@@ -1,11 +1,11 @@
 """What goes to a model and what comes back."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from llenvs.errors import InputError
+from llenvs.text import to_json
 
 Message: TypeAlias = Mapping[str, Any]
 """A chat turn as the OpenAI API and transformers spell it: `role`, `content`, and perhaps `tool_calls`."""
@@ -41,6 +41,11 @@ class Request(NamedTuple):
     """How many characters at the start of the last message other requests are likely to share."""
     sample: str | None = None
     """Names one draw, so that a sampled reply can be stored and replayed without standing in for other draws."""
+
+    @property
+    def estimated_tokens(self) -> int:
+        """The prompt's size, without a tokenizer: one token for four bytes."""
+        return sum(len(message_text(turn).encode(errors="replace")) // 4 + 4 for turn in self.messages)
 
 
 class Token(NamedTuple):
@@ -79,7 +84,7 @@ def message_text(message: Message) -> str:
     content = message.get("content")
     parts = content if isinstance(content, list | tuple) else [] if content is None else [content]
     lines = [_part_text(part) for part in parts]
-    lines += [f"[tool call] {_as_json(call.get('function', call))}" for call in message.get("tool_calls") or ()]
+    lines += [f"[tool call] {to_json(call.get('function', call))}" for call in message.get("tool_calls") or ()]
     return "\n".join(filter(None, lines))
 
 
@@ -90,9 +95,5 @@ def _part_text(part: Any) -> str:
     if kind in ("thinking", "redacted_thinking"):
         return ""
     if kind in ("tool_use", "tool_result"):
-        return f"[{kind.replace('_', ' ')}] {_as_json(part)}"
+        return f"[{kind.replace('_', ' ')}] {to_json(part)}"
     return str(part["text"]) if part.get("text") is not None else f"[{kind}]"
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

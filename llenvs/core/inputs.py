@@ -1,0 +1,76 @@
+"""Turning questions and responses that come with no environment into transitions."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from llenvs.core.state import Action, Hidden, Observation, State, Transition
+from llenvs.errors import InputError
+from llenvs.inference.types import Message, message_text, render_messages
+from llenvs.text import without_thinking
+
+Question: TypeAlias = str | Sequence[Message] | Observation
+Response: TypeAlias = str | Sequence[Message] | Action
+
+
+def make_transitions(
+    questions: Sequence[Question],
+    responses: Sequence[Response],
+    ground_truths: Sequence[Any] | None = None,
+    rows: Sequence[Mapping[str, Any]] | None = None,
+) -> list[Transition]:
+    lists = {"questions": questions, "responses": responses, "ground_truths": ground_truths, "rows": rows}
+    for name, values in lists.items():
+        if isinstance(values, str):
+            raise InputError(f"{name} must be a list, with one item for each response.")
+        if values is not None and len(values) != len(questions):
+            raise InputError(f"Got {len(questions)} questions and {len(values)} {name}. Give as many of each.")
+    references = [None] * len(questions) if ground_truths is None else ground_truths
+    columns: Sequence[Mapping[str, Any]] = [{}] * len(questions) if rows is None else rows
+    transitions = []
+    for question, response, reference, row in zip(questions, responses, references, columns, strict=True):
+        # NaN is how pandas spells a missing reference.
+        missing = isinstance(reference, float) and reference != reference
+        state = State(as_observation(question), Hidden(None if missing else reference, row))
+        transitions.append(Transition(state, as_action(response), state))
+    return transitions
+
+
+def as_observation(question: Question) -> Observation:
+    if isinstance(question, str):
+        return Observation(question)
+    if isinstance(question, Observation):
+        return question
+    return Observation(render_messages(_turns(question, "question")), tuple(question))
+
+
+def as_action(response: Response) -> Action:
+    """A response of several turns, such as tool calls and their results, becomes a transcript without its thinking."""
+    if isinstance(response, str):
+        return Action(response)
+    if isinstance(response, Action):
+        return response
+    turns = _turns(response, "response")
+    if len(turns) == 1:
+        return Action(message_text(turns[0]))
+    return Action(render_messages([_spoken(turn) for turn in turns]))
+
+
+def in_sample(state: State, action: Action, rate: float) -> bool:
+    """Whether a response is among a share `rate` of all responses: the same ones in any order, batch or process."""
+    if not 0 < rate <= 1:
+        raise InputError(f"sample must be above 0 and at most 1, not {rate!r}.")
+    text = f"{state.observation.prompt}\0{action.text}".encode(errors="replace")
+    return int.from_bytes(hashlib.sha256(text).digest()[:8]) < rate * 2**64
+
+
+def _turns(value: Any, role: str) -> Sequence[Message]:
+    if not isinstance(value, list | tuple) or not all(isinstance(turn, Mapping) and "role" in turn for turn in value):
+        raise InputError(f"A {role} must be a string or a list of chat messages, not {value!r:.60}.")
+    return value
+
+
+def _spoken(turn: Message) -> Message:
+    if turn["role"] == "assistant" and isinstance(turn.get("content"), str):
+        return {**turn, "content": without_thinking(turn["content"])}
+    return turn

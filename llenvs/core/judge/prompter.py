@@ -1,0 +1,93 @@
+"""The prompt for one response: a template, fitted to the judge's scale, form of verdict and examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from llenvs.core.judge.asking import Prompt
+from llenvs.core.judge.builtin_templates import (
+    BUILT_INS,
+    JUDGE_TEMPLATES,
+    QUESTION_BLOCK,
+    REFERENCE_BLOCK,
+    VerdictFormat,
+    verdict_request,
+)
+from llenvs.core.judge.fencing import escape_tags, fence
+from llenvs.core.judge.templates import JudgePromptTemplate, as_text, checked_scale, fill, reference_text
+from llenvs.core.state import State
+from llenvs.errors import InputError, check_choice
+from llenvs.text import to_json
+
+
+class Prompter:
+    def __init__(
+        self,
+        template: str | JudgePromptTemplate,
+        verdict: VerdictFormat = "brackets",
+        system_prompt: str | None = None,
+        score_range: Sequence[float] | None = None,
+        examples: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        given = resolve_template(template)
+        scale = given.score_range if score_range is None else checked_scale(score_range)
+        if given.yes_no and scale != given.score_range:
+            raise InputError(f"{given.name} asks for yes or no, so it takes no score_range.")
+        # By its text, so that a copy of a built-in with another scale asks for that scale too.
+        self.built_in = next((each for each in BUILT_INS.values() if each.write().template == given.template), None)
+        if self.built_in:
+            text = self.built_in.write(scale, verdict).template
+            self._text_without_reference = self.built_in.write(scale, verdict, reference=False).template
+        else:
+            request = "" if verdict == "brackets" else f"\n\n{verdict_request(scale, verdict, given.yes_no)}"
+            text = self._text_without_reference = given.template + request
+        self.uses_reference = "{ground_truth}" in text
+        shown = [_example(each, scale, verdict, given.yes_no) for each in examples]
+        system = [given.system_prompt if system_prompt is None else system_prompt, *shown]
+        self.template = replace(
+            given, template=text, score_range=scale, system_prompt="\n\n".join(filter(None, system)) or None
+        )
+
+    def prompt(self, state: State, reference: Any, response: str) -> Prompt:
+        values = {"question": escape_tags(state.observation.question), "response": fence(response)}
+        if self.uses_reference:
+            values["ground_truth"] = reference_text(reference)
+        text = self._text_without_reference if reference is None else self.template.template
+        return Prompt(self.template.system_prompt, fill(text, values, state.row), (values["response"],))
+
+
+def resolve_template(template: str | JudgePromptTemplate) -> JudgePromptTemplate:
+    if isinstance(template, JudgePromptTemplate):
+        return template
+    if not isinstance(template, str):
+        raise InputError(f"template must be a name, a prompt or a JudgePromptTemplate, not {template!r:.60}.")
+    if template not in JUDGE_TEMPLATES and ("{" in template or len(template.split()) > 2):
+        return JudgePromptTemplate(template)
+    check_choice("template", template, JUDGE_TEMPLATES)
+    return JUDGE_TEMPLATES[template]
+
+
+def _example(example: Mapping[str, Any], scale: tuple[float, float], verdict: VerdictFormat, yes_no: bool) -> str:
+    for key in example:
+        check_choice("key of an example", key, ["question", "response", "ground_truth", "score", "rationale"])
+    if missing := [key for key in ("question", "response", "score") if example.get(key) is None]:
+        raise InputError(f"An example lacks its {missing[0]}.")
+    score, rationale = example["score"], example.get("rationale") or ""
+    if yes_no:
+        score = {"yes": 1, "no": 0}.get(str(score).lower(), score)
+    if not isinstance(score, int | float) or not scale[0] <= score <= scale[1]:
+        raise InputError(f"An example's score, {score!r}, is not on the scale from {scale[0]:g} to {scale[1]:g}.")
+    written = ("Yes" if score else "No") if yes_no else f"{score:g}"
+    replies = {
+        "alone": written,
+        "brackets": f"{rationale} [[{written}]]".strip(),
+        "json": to_json({"rationale": rationale, "score": written.lower() if yes_no else score}),
+    }
+    reference = example.get("ground_truth")
+    blocks = ["A graded example:", QUESTION_BLOCK, *([] if reference is None else [REFERENCE_BLOCK]), "{response}"]
+    values = {
+        "question": escape_tags(as_text(example["question"])),
+        "ground_truth": reference_text(reference),
+        "response": fence(as_text(example["response"])),
+    }
+    return fill("\n".join(blocks), values, {}) + f"\nThe right reply: {replies[verdict]}"

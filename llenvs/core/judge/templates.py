@@ -1,0 +1,97 @@
+"""Judge prompts and how they are filled."""
+
+import logging
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from llenvs.core.judge.fencing import defuse, escape_tags
+from llenvs.errors import InputError, unknown
+from llenvs.inference.types import render_messages
+from llenvs.text import to_json
+
+NO_REFERENCE = "(There is no reference answer for this task.)"
+_PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
+
+logger = logging.getLogger("llenvs")
+
+
+@dataclass(frozen=True, slots=True)
+class JudgePromptTemplate:
+    """A prompt that names `{response}`, and may name `{question}`, `{ground_truth}` and the columns of the task's row.
+
+    Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number.
+    """
+
+    template: str
+    name: str = "custom"
+    score_range: tuple[float, float] = (1.0, 10.0)
+    system_prompt: str | None = None
+    yes_no: bool = False
+
+    def __post_init__(self) -> None:
+        if "{response}" not in self.template:
+            raise InputError("The template has no {response}, so the judge would not see what it grades. Add it.")
+        object.__setattr__(self, "score_range", (0.0, 1.0) if self.yes_no else checked_scale(self.score_range))
+
+
+def checked_scale(score_range: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, score_range)
+    except (TypeError, ValueError):
+        raise InputError(f"score_range must be two numbers, such as [1, 10], not {score_range!r}.") from None
+    if not (low < high and math.isfinite(high - low)):
+        raise InputError(f"score_range [{low:g}, {high:g}] is empty. Give the lowest score, then a higher one.")
+    return low, high
+
+
+def fill(template: str, values: Mapping[str, str], row: Mapping[str, Any]) -> str:
+    """Put `values`, which are ready for a prompt, and the columns of `row` in their places, in one pass."""
+    parts = list(_parts(template))
+    for index in range(1, len(parts), 2):
+        name = parts[index]
+        if name in values:
+            parts[index] = values[name]
+        elif (column := _column(name, row)) is not None:
+            parts[index] = "(not given)" if row[column] is None else escape_tags(as_text(row[column]))
+        else:
+            _warn_of_unfilled(template, name, (*values, *row))
+            parts[index] = f"{{{name}}}"
+    return "".join(parts)
+
+
+def reference_text(reference: Any) -> str:
+    """A reference ready for a prompt. It is defused like the response, so that equal answers still look equal."""
+    if reference is None:
+        return NO_REFERENCE
+    if isinstance(reference, list | tuple) and reference and not isinstance(reference[0], Mapping | list):
+        accepted = [as_text(each) for each in reference]
+        reference = accepted[0] if len(accepted) == 1 else "Any one of these:\n- " + "\n- ".join(accepted)
+    return defuse(as_text(reference))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list | tuple) and value and all(isinstance(m, Mapping) and "role" in m for m in value):
+        return render_messages(value)
+    return to_json(value) if isinstance(value, dict | list | tuple) else str(value)
+
+
+def _column(name: str, row: Mapping[str, Any]) -> str | None:
+    """A spreadsheet's "Grading Notes" fills {grading_notes}."""
+    if name in row:
+        return name
+    return next((each for each in row if "_".join(str(each).lower().split()) == name.lower()), None)
+
+
+@lru_cache(maxsize=1024)
+def _parts(template: str) -> tuple[str, ...]:
+    return tuple(_PLACEHOLDER.split(template))
+
+
+@cache
+def _warn_of_unfilled(template: str, name: str, known: tuple[str, ...]) -> None:
+    if name.isidentifier() and len(name) > 2 and not re.search(rf"[\\{{]\w*\{{{name}\}}", template):
+        logger.warning("The judge sees {%s} as written. %s", name, unknown("placeholder", name, map(str, known)))

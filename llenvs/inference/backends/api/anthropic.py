@@ -1,0 +1,71 @@
+"""Anthropic's Messages protocol."""
+
+from typing import Any
+
+from llenvs.inference.backends.api.base import APIBackend
+from llenvs.inference.backends.api.credentials import Provider
+from llenvs.inference.errors import BackendError, FatalError
+from llenvs.inference.types import Completion, Request, message_text
+
+SHORTEST_CACHED_PREFIX = 2_000  # Characters. No model caches under 512 tokens.
+_SYSTEM_ROLES = ("system", "developer")
+
+
+class AnthropicBackend(APIBackend):
+    """A model at Anthropic, or with `base_url` (without /v1) at a server that speaks its protocol."""
+
+    provider = Provider(
+        "anthropic",
+        "Anthropic",
+        "https://api.anthropic.com",
+        "/v1/messages",
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+    )
+    droppable = ("temperature", "top_p", "stop_sequences", "output_config")
+
+    def build_body(self, request: Request) -> dict[str, Any]:
+        if request.choices:
+            raise FatalError("Anthropic's protocol gives no logprobs, which scoring='expected' needs.")
+        params = request.params
+        system = "\n\n".join(message_text(turn) for turn in request.messages if turn["role"] in _SYSTEM_ROLES)
+        turns = [turn for turn in request.messages if turn["role"] not in _SYSTEM_ROLES]
+        if request.shared_prefix and len(system) + request.shared_prefix >= SHORTEST_CACHED_PREFIX:
+            text, cut = turns[-1]["content"], request.shared_prefix
+            shared = {"type": "text", "text": text[:cut], "cache_control": {"type": "ephemeral"}}
+            turns[-1] = {"role": turns[-1]["role"], "content": [shared, {"type": "text", "text": text[cut:]}]}
+        output: dict[str, Any] = {"effort": params.reasoning_effort} if params.reasoning_effort else {}
+        if request.json_schema:
+            output["format"] = {"type": "json_schema", "schema": request.json_schema}
+        body = {
+            "model": self.model,
+            "max_tokens": params.max_tokens,
+            "system": system or None,
+            "messages": turns,
+            "temperature": params.temperature,
+            "top_p": params.top_p,
+            "stop_sequences": params.stop or None,
+            "output_config": output or None,
+        }
+        return {name: value for name, value in body.items() if value is not None}
+
+    def read_reply(self, reply: Any) -> Completion:
+        text = "".join([block["text"] for block in reply["content"] if block["type"] == "text"])
+        stop, usage = reply["stop_reason"], reply.get("usage") or {}
+        if (reply.get("stop_details") or {}).get("category") == "reasoning_extraction":
+            # The template's doing, so the response must not be blamed as it is for other refusals.
+            raise BackendError("The model will not write out its reasoning. Ask for a short justification instead.")
+        read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+        cut_off = stop in ("max_tokens", "model_context_window_exceeded", "pause_turn")
+        return Completion(
+            text,
+            "refusal" if stop == "refusal" else "length" if cut_off else "stop",
+            int(usage.get("input_tokens") or 0) + read + written,
+            int(usage.get("output_tokens") or 0),
+            (),
+            read,
+            written,
+            reply.get("model"),
+        )
+
+    def _create(self, client: Any) -> Any:
+        return client.messages.with_raw_response.create

@@ -1,0 +1,80 @@
+"""Which address a backend calls, and which key may go there."""
+
+import importlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from yarl import URL
+
+from llenvs.errors import InputError
+
+_PROTOCOL_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
+
+
+@dataclass(frozen=True)
+class Provider:
+    sdk: str
+    client_class: str
+    default_url: str
+    path: str
+    key_variables: Sequence[str]
+
+    @property
+    def home(self) -> str:
+        """The address that the SDK would call."""
+        return (os.environ.get(f"{self.sdk.upper()}_BASE_URL") or self.default_url).rstrip("/")
+
+    def addresses(self, base_url: str | Sequence[str] | None) -> list[str]:
+        given = [self.home] if base_url is None else [base_url] if isinstance(base_url, str) else base_url
+        if not given:
+            raise InputError("base_url is an empty list. Give at least one address.")
+        urls = sorted({url.strip().rstrip("/") for url in given})
+        for url in urls:
+            try:
+                parsed = URL(url)
+            except ValueError:
+                parsed = URL()
+            if parsed.password or parsed.query:
+                raise InputError("base_url may hold no password or query. Use api_key, or client=.")
+            if parsed.scheme not in ("http", "https") or not parsed.host:
+                raise InputError(f"base_url must look like http://host:port/path, not {url!r}.")
+        return urls
+
+    def key(self, url: str, api_key: str | None, api_key_env: str | None) -> str | None:
+        """The key for `url`. The provider's own variables count only for the provider's own address."""
+        if api_key and api_key_env:
+            raise InputError("Give api_key or api_key_env, not both.")
+        variables = [api_key_env] if api_key_env else self.key_variables if self._is_home(url) else []
+        key = (api_key or next(filter(None, map(os.environ.get, variables)), "")).strip()
+        if not key and api_key_env:
+            name = api_key_env if api_key_env.isidentifier() and len(api_key_env) < 40 else "named by api_key_env"
+            raise InputError(f"The environment variable {name} is not set. It should hold the key.")
+        if not key and url == self.default_url:
+            raise InputError(f"No API key. Set {variables[0]}, or give api_key, or a base_url for your own server.")
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("The API key holds a character that no key has. Copy it again.")
+        return key or None
+
+    def client(self, url: str, api_key: str | None, api_key_env: str | None) -> Any:
+        client_class = getattr(sdk := importlib.import_module(self.sdk), self.client_class)
+        key = self.key(url, api_key, api_key_env)
+        client = client_class(base_url=url, api_key=key or "none")
+        # Headers that the SDK takes from the environment are for the provider alone, like the key.
+        private = (
+            [] if self._is_home(url) else [n for n in client.default_headers if n.lower() not in _PROTOCOL_HEADERS]
+        )
+        headers = dict.fromkeys(private, sdk.Omit())
+        if not key or private:
+            headers["Authorization"] = f"Bearer {key}" if key else sdk.Omit()
+        return client.with_options(default_headers=headers)
+
+    def headers(self, url: str, api_key: str | None, api_key_env: str | None) -> dict[str, str]:
+        """What the SDK would send, less its telemetry."""
+        with self.client(url, api_key, api_key_env) as client:
+            headers = {**client.auth_headers, **client.default_headers}
+        return {n: v for n, v in headers.items() if isinstance(v, str) and not n.lower().startswith("x-stainless")}
+
+    def _is_home(self, url: str) -> bool:
+        return url in (self.home, self.default_url)

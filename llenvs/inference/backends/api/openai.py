@@ -1,0 +1,64 @@
+"""OpenAI's Chat Completions protocol."""
+
+from typing import Any, ClassVar
+
+from llenvs.inference.backends.api.base import APIBackend
+from llenvs.inference.backends.api.credentials import Provider
+from llenvs.inference.types import Completion, Request, Token, message_text
+
+TOP_LOGPROBS = 20
+
+
+class OpenAIBackend(APIBackend):
+    """A model at OpenAI, or with `base_url` at vLLM, SGLang, llama-server, Ollama or OpenRouter."""
+
+    provider = Provider("openai", "OpenAI", "https://api.openai.com/v1", "/chat/completions", ["OPENAI_API_KEY"])
+    droppable = ("temperature", "top_p", "stop", "seed", "reasoning_effort", "response_format")
+    renamable: ClassVar = {"max_completion_tokens": "max_tokens"}
+
+    def build_body(self, request: Request) -> dict[str, Any]:
+        params = request.params
+        body = {
+            "model": self.model,
+            "messages": request.messages,
+            "max_completion_tokens": params.max_tokens,
+            "temperature": params.temperature,
+            "top_p": params.top_p,
+            "stop": params.stop or None,
+            "seed": params.seed,
+            "reasoning_effort": params.reasoning_effort,
+        }
+        if request.choices:
+            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        if request.json_schema:
+            schema = {"name": "verdict", "strict": True, "schema": request.json_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return {name: value for name, value in body.items() if value is not None}
+
+    def read_reply(self, reply: Any) -> Completion:
+        choice, usage = reply["choices"][0], reply.get("usage") or {}
+        message, finish = choice["message"], choice.get("finish_reason")
+        if finish in ("error", "abort"):
+            raise ValueError(finish)
+        refusal, content = message.get("refusal"), message.get("content")
+        cache = usage.get("prompt_tokens_details") or {}
+        return Completion(
+            refusal or (content if isinstance(content, str) else message_text({"content": content})),
+            "refusal" if refusal or finish == "content_filter" else "length" if finish == "length" else "stop",
+            int(usage.get("prompt_tokens") or 0),
+            int(usage.get("completion_tokens") or 0),
+            [_token(each) for each in (choice.get("logprobs") or {}).get("content") or ()],
+            int(cache.get("cached_tokens") or 0),
+            int(cache.get("cache_write_tokens") or 0),
+            reply.get("model"),
+        )
+
+    def _create(self, client: Any) -> Any:
+        return client.chat.completions.with_raw_response.create
+
+
+def _token(entry: Any) -> Token:
+    likely = [(each["token"], each["logprob"]) for each in entry.get("top_logprobs") or ()]
+    if likely and all(text != entry["token"] for text, _ in likely):
+        likely.append((entry["token"], entry["logprob"]))
+    return Token(entry["token"], [(text, float(logprob)) for text, logprob in likely if logprob is not None])

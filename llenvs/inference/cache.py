@@ -1,0 +1,130 @@
+"""Never pay twice: identical calls in flight are merged, and finished ones are remembered."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from llenvs.inference.errors import BackendError
+from llenvs.inference.types import Completion, Request, Token
+from llenvs.store import Store, StoreError
+from llenvs.text import to_json
+
+CacheSetting: TypeAlias = str | os.PathLike[str] | bool
+"""A path: in memory and in that file. True: in memory. False: every call is made afresh."""
+
+REMEMBERED_REPLIES = 10_000
+LONGEST_WAIT_FOR_DISK = 1.0
+
+logger = logging.getLogger("llenvs")
+_run_store: ContextVar[Store | None] = ContextVar("run_store", default=None)
+
+
+@contextmanager
+def replies_stored_in(store: Store) -> Iterator[None]:
+    """Give the calls made inside a cache file, if they have none. That is how a resumed run avoids repeating them."""
+    token = _run_store.set(store)
+    try:
+        yield
+    finally:
+        _run_store.reset(token)
+
+
+def request_key(identity: str, request: Request) -> bytes:
+    content = identity, request.messages, request.params, request.choices, request.json_schema, request.sample
+    return hashlib.sha256(to_json(content).encode()).digest()
+
+
+class ReplyCache:
+    """One backend's replies, in one process."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[bytes, Completion] = OrderedDict()
+        self._followers: dict[bytes, list[asyncio.Future[Completion | BackendError | None]]] = {}
+        self._stores: dict[Any, Store] = {}
+        self._write: asyncio.Task[StoreError | None] | None = None
+        self._warned = False
+
+    async def get(
+        self,
+        key: bytes,
+        call: Callable[[], Awaitable[Completion]],
+        keep: Callable[[Completion], bool],
+        setting: CacheSetting,
+    ) -> Completion:
+        while key in self._followers:
+            shared = asyncio.get_running_loop().create_future()
+            self._followers[key].append(shared)
+            if isinstance(outcome := await shared, BackendError):
+                raise outcome.with_traceback(None)
+            if outcome is not None:  # None: the caller who led was cancelled, so another leads.
+                return _replayed(outcome)
+        if key in self._recent:
+            self._recent.move_to_end(key)
+            return _replayed(self._recent[key])
+        store = _run_store.get() if isinstance(setting, bool) else self._store(setting)
+        if store is not None and (stored := self._read(store, key)) is not None:
+            return _replayed(stored)
+
+        self._followers[key] = []
+        outcome = None
+        try:
+            outcome = reply = await call()
+        except BackendError as error:
+            outcome = error
+            raise
+        finally:
+            for follower in self._followers.pop(key):
+                if not follower.done():
+                    follower.set_result(outcome)
+        if keep(reply):
+            self._remember(key, reply, store)
+        return reply
+
+    async def flush(self) -> None:
+        """Wait, but never long, until other processes can read what was remembered."""
+        if (write := self._write) is not None and not write.done():
+            await asyncio.wait([write], timeout=LONGEST_WAIT_FOR_DISK)
+
+    def _store(self, path: str | os.PathLike[str]) -> Store:
+        if path not in self._stores:
+            self._stores[path] = Store.at(path)
+        return self._stores[path]
+
+    def _read(self, store: Store, key: bytes) -> Completion | None:
+        try:
+            stored = store.reply(key)
+        except StoreError as error:
+            self._warn(error)
+            return None
+        if stored is None:
+            return None
+        fields = json.loads(stored)
+        return Completion(**{**fields, "tokens": [Token(*token) for token in fields["tokens"]]})
+
+    def _remember(self, key: bytes, reply: Completion, store: Store | None) -> None:
+        self._recent[key] = reply
+        if len(self._recent) > REMEMBERED_REPLIES:
+            self._recent.popitem(last=False)
+        if store is not None:
+            # JSON has no minus infinity, and a piece with no probability says nothing.
+            tokens = [(text, [(t, p) for t, p in alternatives if p > -1e9]) for text, alternatives in reply.tokens]
+            write = store.add(replies=[(key, to_json({**reply._asdict(), "tokens": tokens}))])
+            if write is not self._write:
+                self._write = write
+                write.add_done_callback(lambda done: self._warn(done.result()))
+
+    def _warn(self, error: StoreError | None) -> None:
+        if error is not None and not self._warned:
+            self._warned = True
+            logger.warning("%s Scoring goes on without the cache.", error)
+
+
+def _replayed(reply: Completion) -> Completion:
+    return reply._replace(cached=True, latency=0.0, cost=None if reply.cost is None else 0.0)

@@ -1,0 +1,155 @@
+"""Writing records off the event loop, many to a transaction."""
+
+import asyncio
+import math
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from llenvs.bridge import at_exit, process_local
+from llenvs.store.records import StepRecord
+from llenvs.store.schema import StoreError, connect, locate
+from llenvs.text import to_json, well_formed
+
+REMEMBERED_CHARACTERS = 16_000_000
+ROWS_PER_STATEMENT = 128
+
+
+class Store:
+    """This process's handle on one file. Other processes may write to the file too.
+
+    Records added while a write is under way go together in the next one. Use it from the background loop.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._reader, self._writer = connect(path, create=True), connect(path)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-store")
+        self._steps: list[StepRecord] = []
+        self._replies: list[tuple[bytes, str]] = []
+        self._next_write: asyncio.Task[StoreError | None] | None = None
+        self._last_write: asyncio.Task[StoreError | None] | None = None
+        self._text_ids: dict[str, int] = {}
+        self._characters = 0
+        self._writing_since = math.inf
+
+    @staticmethod
+    def at(path: str | os.PathLike[str]) -> "Store":
+        stores, file = process_local(_open_stores), locate(path)
+        store = stores.get(file)
+        if store is None or not file.exists():
+            store = stores[file] = Store(file)
+        return store
+
+    @property
+    def backlog(self) -> int:
+        return len(self._steps) + len(self._replies)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the write under way has taken over a second, as it does when another process holds the file."""
+        return time.monotonic() - self._writing_since > 1
+
+    def reply(self, key: bytes) -> str | None:
+        try:
+            row = self._reader.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot read {self.path}: {error}.") from error
+        return row[0] if row else None
+
+    def add(
+        self, steps: Sequence[StepRecord] = (), replies: Sequence[tuple[bytes, str]] = ()
+    ) -> "asyncio.Task[StoreError | None]":
+        """Queue records. The task, shared with other callers, ends once they are committed, or gives the reason."""
+        self._steps += steps
+        self._replies += replies
+        if self._next_write is None:
+            self._next_write = self._last_write = asyncio.create_task(self._write_after(self._last_write))
+        return self._next_write
+
+    async def _write_after(self, previous: "asyncio.Task[StoreError | None] | None") -> StoreError | None:
+        if previous is not None:
+            await previous
+        steps, replies = self._steps, self._replies
+        self._steps, self._replies, self._next_write = [], [], None
+        self._writing_since = time.monotonic()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, steps, replies)
+        except RuntimeError:  # The interpreter is exiting, and has stopped its threads.
+            return self._write(steps, replies)
+        finally:
+            self._writing_since = math.inf
+
+    def _write(self, steps: list[StepRecord], replies: list[tuple[bytes, str]]) -> StoreError | None:
+        if self._characters > REMEMBERED_CHARACTERS:
+            self._text_ids, self._characters = {}, 0
+        try:
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                self._insert("OR IGNORE INTO replies", replies)
+                self._write_steps(steps)
+        except Exception as error:
+            self._text_ids = {}
+            return StoreError(f"Cannot write to {self.path}: {error}.")
+        return None
+
+    def _write_steps(self, steps: list[StepRecord]) -> None:
+        last_step, last_text = self._writer.execute(
+            "SELECT coalesce((SELECT max(id) FROM steps), 0), coalesce((SELECT max(id) FROM texts), 0)"
+        ).fetchone()
+        known = self._text_ids
+        tables: dict[str, list[tuple[Any, ...]]] = {"texts": [], "steps": [], "signals": [], "calls": []}
+        texts, step_rows, signal_rows, call_rows = tables.values()
+
+        def text_id(text: str | None) -> int | None:
+            if text is None:
+                return None
+            if text not in known:
+                known[text] = last_text + len(texts) + 1
+                texts.append((known[text], well_formed(text)))
+                self._characters += len(text) + 100
+            return known[text]
+
+        for step_id, step in enumerate(steps, last_step + 1):
+            texts_of_step = text_id(step.prompt), text_id(step.response)
+            reference = None if step.reference is None else to_json(step.reference)
+            outcome = step.truncated, step.reward, step.failed, step.time, to_json(step.extra)
+            step_rows.append((step_id, *step[:5], *texts_of_step, reference, *outcome))
+            for position, signal in enumerate(step.signals):
+                error = signal.error and well_formed(str(signal.error))
+                signal_rows.append(
+                    (step_id, position, *signal[:5], error, text_id(signal.feedback), to_json(signal.metadata))
+                )
+                for number, call in enumerate(signal.calls):
+                    # Cut around the response, so that what a group's prompts share is stored once.
+                    parts = call["prompt"].rpartition(step.response or "\0")
+                    call_texts = map(text_id, (call["system_prompt"], *parts, call["reply"]))
+                    usage = call["prompt_tokens"], call["completion_tokens"], call["cost"], call["latency"]
+                    ending = call["finish_reason"], call["error"] and well_formed(call["error"])
+                    call_rows.append(
+                        (step_id, position, number, call["model"], *call_texts, *ending, *usage, call["cached"])
+                    )
+        for table, rows in tables.items():
+            self._insert(f"INTO {table}", rows)
+
+    def _insert(self, target: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        # Not executemany, which would contend with the event loop for the GIL once for every row.
+        start = 0
+        while start < len(rows):
+            # Powers of two keep the statements few enough to stay prepared.
+            count = min(ROWS_PER_STATEMENT, 1 << (len(rows) - start).bit_length() - 1)
+            values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+            self._writer.execute(f"INSERT {target} VALUES {values}", list(chain(*rows[start : start + count])))
+            start += count
+
+
+def _open_stores() -> "WeakValueDictionary[Path, Store]":
+    stores: WeakValueDictionary[Path, Store] = WeakValueDictionary()
+    at_exit(lambda: asyncio.gather(*[store._last_write for store in stores.values() if store._last_write]))
+    return stores

@@ -1,0 +1,57 @@
+"""A backend that says what it is told to."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llenvs.inference.backend import Backend
+from llenvs.inference.types import Completion, Request, message_text
+
+
+class Script:
+    """One reply for every call; a list of replies, whose last repeats; or a function of the prompt's text."""
+
+    def __init__(self, replies: Any) -> None:
+        self._replies = replies
+        self._calls = 0
+
+    def next(self, prompt: str) -> Any:
+        self._calls += 1
+        if isinstance(self._replies, list):
+            return self._replies[min(self._calls, len(self._replies)) - 1]
+        return self._replies(prompt) if callable(self._replies) else self._replies
+
+
+def prompt_of(messages: Sequence[Any]) -> str:
+    return "\n\n".join(message_text(turn) for turn in messages if turn["role"] != "system")
+
+
+class ScriptedBackend(Backend):
+    """Gives `replies` (see `Script`): text, a `Completion`, or a `BackendError` to raise. Keeps its `requests`."""
+
+    def __init__(
+        self,
+        replies: str | Completion | Exception | list[Any] | Callable[[str], Any] = "[[7]]",
+        *,
+        latency: float = 0.0,
+        model: str = "scripted",
+        **options: Any,
+    ) -> None:
+        super().__init__(model, **options)
+        self.latency = latency
+        self.requests: list[Request] = []
+        self._script = Script(replies)
+
+    @property
+    def prompts(self) -> list[str]:
+        return [prompt_of(request.messages) for request in self.requests]
+
+    async def _complete(self, request: Request) -> Completion:
+        self.requests.append(request)
+        reply = self._script.next(prompt_of(request.messages))
+        await asyncio.sleep(self.latency)
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(reply, Completion):
+            return reply
+        return Completion(reply, "stop", request.estimated_tokens, len(reply) // 4 + 1)
