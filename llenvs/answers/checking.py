@@ -1,11 +1,122 @@
-"""Decide whether a response is right."""
+"""Decide whether a response is right: an extractor, a comparison, and the accepted answers."""
 
+import math
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
-from llenvs.answers.extraction import final_answer, reference_answer
+from llenvs.answers import comparison as compare
+from llenvs.answers import extraction as extract
+from llenvs.answers.unmarked import last_number
+from llenvs.answers.workers import CheckerError, TimeLimitExceeded
+from llenvs.errors import InputError, check_choice
+from llenvs.text import without_thinking
+
+Extractor = Callable[[str], str | None]
+Comparison = Callable[[str, Any], bool]
+
+EXTRACTORS: dict[str, Extractor] = {
+    "final": extract.final_answer,
+    "stated": extract.stated_answer,
+    "tags": extract.last_tagged,
+    "boxed": partial(extract.last_marked, kind="box"),
+    "hashes": partial(extract.last_marked, kind="hashes"),
+    "last_number": last_number,
+    "whole": str.strip,
+}
+COMPARISONS: dict[str, Comparison] = {
+    "auto": compare.equivalent,
+    "number": compare.same_number,
+    "choice": compare.same_choice,
+    "text": compare.same_text,
+    "symbolic": compare.same_expression,
+    "exact": lambda answer, reference: answer.strip() == reference,
+}
 
 
-def is_correct(response: str, reference: Any, *, extractor: Any = "final", comparison: Any = "auto") -> bool:
-    answer = (extractor if callable(extractor) else final_answer)(response)
-    accepted = reference if isinstance(reference, list) else [reference]
-    return answer is not None and any(answer.strip() == reference_answer(each) for each in accepted)
+def is_correct(
+    response: str, reference: Any, *, extractor: str | Extractor = "final", comparison: str | Comparison = "auto"
+) -> bool:
+    """Whether the final answer of `response`, after any thinking, equals `reference` or one of a list of them.
+
+    `extractor(text)` gives the answer or None, and `comparison(answer, reference)` a bool; each may be a built-in's
+    name. An answer that runs out the time limit is wrong. A crash says nothing of the answer, and raises CheckerError.
+    """
+    if not isinstance(response, str):
+        raise InputError(f"A response must be a string, not {type(response).__name__}.")
+    check_methods(extractor, comparison)
+    accepted = accepted_answers(reference, comparison)
+    if not accepted:
+        raise InputError(f"{reference!r} is no reference. Give the right answer, or a list of accepted ones.")
+    return matches(without_thinking(response), accepted, extractor, comparison)
+
+
+def check_methods(extractor: str | Extractor, comparison: str | Comparison) -> None:
+    if not callable(extractor):
+        check_choice("extractor", extractor, EXTRACTORS)
+    if not callable(comparison):
+        check_choice("comparison", comparison, COMPARISONS)
+
+
+def accepted_answers(reference: Any, comparison: str | Comparison) -> list[Any]:
+    """Each accepted answer as text. None and NaN, which is how a table says None, give none."""
+    if hasattr(reference, "tolist"):
+        reference = reference.tolist()
+    references = reference if isinstance(reference, list | tuple | set | frozenset) else [reference]
+    return [answer for each in references for answer in _spellings(each, comparison)]
+
+
+def _spellings(reference: Any, comparison: str | Comparison) -> list[Any]:
+    match reference:
+        case None:
+            return []
+        case str():
+            return [extract.reference_answer(reference)]
+        case float() | Decimal() if math.isnan(reference):
+            return []
+        case float() if math.isinf(reference):
+            return [r"\infty" if reference > 0 else r"-\infty"]
+        case float() if comparison in ("auto", "number", "symbolic"):
+            # 0.1 + 0.2 means 3/10, and 1 / 3 a third.
+            simple = Fraction(reference).limit_denominator(10_000)
+            return [str(reference), *([str(simple)] if math.isclose(simple, reference, rel_tol=1e-15) else [])]
+        case int() if not isinstance(reference, bool):
+            return [str(Decimal(reference))]  # `str` refuses an int of over 4,300 digits.
+        case datetime() if reference.time() == time():
+            return [str(reference.date())]
+        case bool() | float() | Decimal() | Fraction() | date() | time():
+            return [str(reference)]
+        case _ if callable(comparison):
+            return [reference]
+        case list() | tuple():
+            return [str(reference)]
+        case _ if hasattr(reference, "tolist"):
+            return _spellings(reference.tolist(), comparison)
+    kind = type(reference).__name__
+    raise InputError(f"A {kind} cannot be a reference. Give text, a number or a list of them, or your own comparison.")
+
+
+def matches(text: str | None, accepted: list[Any], extractor: str | Extractor, comparison: str | Comparison) -> bool:
+    """`is_correct` on checked arguments. `text` is what follows the thinking, or None if that never closed."""
+    if text is None:
+        return False
+    equal = comparison if callable(comparison) else COMPARISONS[comparison]
+    try:
+        if extractor == "final":
+            # Where nothing is marked, the kind of reference tells a closing number from a closing word.
+            numeric = [isinstance(each, str) and compare.is_numeric(each) for each in accepted]
+            found = {kind: extract.find_answer(text, numeric=kind) for kind in set(numeric)}
+            answers = [found[kind] for kind in numeric]
+        else:
+            answers = [(extractor if callable(extractor) else EXTRACTORS[extractor])(text)] * len(accepted)
+        pairs = zip(answers, accepted, strict=True)
+        return any(answer is not None and equal(str(answer), reference) for answer, reference in pairs)
+    except TimeLimitExceeded:
+        return False
+    except CheckerError:
+        raise
+    except Exception as error:
+        raise CheckerError(f"The answer checker crashed: {error!r}") from error

@@ -1,45 +1,125 @@
 """Rewards that need no judge: a right answer, a right format, a modest length."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
-from llenvs.answers.checking import is_correct
-from llenvs.answers.extraction import tagged_answer
+from llenvs.answers.checking import Comparison, Extractor, accepted_answers, check_methods, matches
+from llenvs.answers.extraction import marked_answers
+from llenvs.answers.workers import CheckerError, in_parallel
+from llenvs.bridge import blocking
 from llenvs.core.reward import RewardType, Signal
-from llenvs.core.state import Action, State
+from llenvs.core.state import Action, State, Transition
+from llenvs.errors import InputError, check_choice
+from llenvs.text import opens_thinking, without_thinking
+
+_MARKS = {"tags": "tag", "boxed": "box", "hashes": "hashes"}
+_UNITS: dict[str, Callable[[str], int]] = {"characters": len, "words": lambda text: len(text.split())}
 
 
-@dataclass(frozen=True)
+def _after_thinking(state: State, action: Action) -> str | None:
+    return without_thinking(action.text, opened=opens_thinking(state.observation.prompt))
+
+
+@dataclass(frozen=True, kw_only=True)
 class AnswerReward:
-    extractor: Any = "final"
-    comparison: Any = "auto"
+    """1 if the final answer equals the state's reference, else 0. It gives no feedback, which could leak the answer."""
+
+    extractor: str | Extractor = "final"
+    comparison: str | Comparison = "auto"
     name: str = "correctness"
     weight: float = 1.0
-    reward_type = RewardType.OUTCOME
+    reward_type: ClassVar[RewardType] = RewardType.OUTCOME
+
+    def __post_init__(self) -> None:
+        check_methods(self.extractor, self.comparison)
 
     def compute(self, state: State, action: Action, next_state: State) -> Signal:
-        if state.reference is None:
+        accepted = accepted_answers(state.reference, self.comparison)
+        if not accepted:
             return Signal(self.name, self.reward_type, weight=self.weight)
-        right = is_correct(action.text, state.reference, extractor=self.extractor, comparison=self.comparison)
+        # The last number of a response that was cut off is only where the working had got to.
+        extractor = "stated" if action.truncated and self.extractor == "final" else self.extractor
+        try:
+            right = matches(_after_thinking(state, action), accepted, extractor, self.comparison)
+        except CheckerError as error:
+            metadata = {"error": str(error)}
+            return Signal(self.name, self.reward_type, 0.0, metadata=metadata, weight=self.weight, failed=True)
         return Signal(self.name, self.reward_type, float(right), weight=self.weight)
 
+    async def acompute(self, state: State, action: Action, next_state: State) -> Signal:
+        return (await self.acompute_batch([Transition(state, action, next_state)]))[0]
 
-@dataclass(frozen=True)
+    async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
+        # A user's own function may not be safe in threads, and a single check gains nothing from them.
+        if callable(self.extractor) or callable(self.comparison) or len(transitions) == 1:
+            return await blocking(lambda: [self.compute(*transition) for transition in transitions])
+        return await in_parallel(lambda transition: self.compute(*transition), transitions)
+
+
+@dataclass(frozen=True, kw_only=True)
 class FormatReward:
+    """1 if, after any thinking, the response marks exactly one answer in `style`, else 0.
+
+    `thinking` also demands a thinking block. `pattern` replaces `style` with a regular expression that the whole
+    response, thinking included, must match.
+    """
+
+    style: str = "tags"
+    thinking: bool = False
+    pattern: str | None = None
     name: str = "format"
     weight: float = 1.0
-    reward_type = RewardType.FORMAT
+    reward_type: ClassVar[RewardType] = RewardType.FORMAT
+
+    def __post_init__(self) -> None:
+        check_choice("format style", self.style, _MARKS)
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise InputError(f"The pattern {self.pattern!r} is no regular expression: {error}.") from None
 
     def compute(self, state: State, action: Action, next_state: State) -> Signal:
-        return Signal(self.name, self.reward_type, float(bool(tagged_answer(action.text))), weight=self.weight)
+        return Signal(self.name, self.reward_type, float(self._follows_format(state, action)), weight=self.weight)
+
+    def _follows_format(self, state: State, action: Action) -> bool:
+        text = _after_thinking(state, action)
+        if text is None:
+            return False
+        thought = action.text.removesuffix(text).strip().removeprefix("<think>").removesuffix("</think>")
+        if self.thinking and not thought.strip():
+            return False
+        if self.pattern is not None:
+            return re.fullmatch(self.pattern, action.text.strip(), re.DOTALL) is not None
+        if self.style == "tags" and (text.count("<answer>"), text.count("</answer>")) != (1, 1):
+            return False
+        answers = set(marked_answers(text, _MARKS[self.style]))
+        return len(answers) == 1 and None not in answers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LengthPenalty:
+    """0 up to `free_length`, falling evenly to -1 at `max_length`. Thinking counts, and a truncated response gets -1.
+
+    `unit` is "characters", "words", or a function that counts a text's tokens.
+    """
+
     max_length: int = 16_000
+    free_length: int = 0
+    unit: str | Callable[[str], int] = "characters"
     name: str = "length"
     weight: float = 1.0
-    reward_type = RewardType.FORMAT
+    reward_type: ClassVar[RewardType] = RewardType.FORMAT
+
+    def __post_init__(self) -> None:
+        if not callable(self.unit):
+            check_choice("length unit", self.unit, _UNITS)
+        if not 0 <= self.free_length < self.max_length:
+            raise InputError(f"Give 0 <= free_length < max_length, not {self.free_length} and {self.max_length}.")
 
     def compute(self, state: State, action: Action, next_state: State) -> Signal:
-        return Signal(self.name, self.reward_type, -min(1.0, len(action.text) / self.max_length), weight=self.weight)
+        length = (self.unit if callable(self.unit) else _UNITS[self.unit])(action.text)
+        slope = (self.free_length - length) / (self.max_length - self.free_length)
+        reward = -1.0 if action.truncated else max(-1.0, min(0.0, slope))
+        return Signal(self.name, self.reward_type, reward, metadata={"length": length}, weight=self.weight)

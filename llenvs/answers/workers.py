@@ -6,18 +6,19 @@ unguarded script again. `_keeper.py` is their side.
 
 import asyncio
 import atexit
+import inspect
 import os
 import pickle
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
 from typing import Any, TypeVar, overload
 
 from llenvs.answers import _keeper
-from llenvs.bridge import map_concurrently
 from llenvs.errors import InputError, LlenvsError
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ class _Pool:
     def __init__(self) -> None:
         self.places = threading.Semaphore(SIZE)
         self.idle: list[_Worker] = []
-        self.threads = ThreadPoolExecutor(SIZE, "llenvs-checker")
+        self.threads = ThreadPoolExecutor(64, "llenvs-checker")  # Enough that one batch does not queue behind another.
 
     def ask(self, request: _keeper.Request) -> bytes:
         with self.places:
@@ -121,7 +122,7 @@ def run_limited(function: Callable[..., Any] | str, *args: Any, seconds: float =
     """
     if not seconds > 0:
         raise InputError(f"The time limit must be above 0 seconds, not {seconds!r}.")
-    name = function if isinstance(function, str) else f"{function.__module__}:{function.__qualname__}"
+    name = function if isinstance(function, str) else _name_of(function)
     request = _keeper.Request(name, pickle.dumps(args), seconds, sys.path)
     try:
         outcome, value = pickle.loads(_pool.ask(request))
@@ -134,7 +135,29 @@ def run_limited(function: Callable[..., Any] | str, *args: Any, seconds: float =
     return value
 
 
+def _name_of(function: Callable[..., Any]) -> str:
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "<unnamed>")
+    if module in (None, "__main__") or "<" in name or inspect.ismethod(function):
+        raise InputError(f"A worker cannot import {function!r}. Give a top-level function of an importable module.")
+    return f"{module}:{name}"
+
+
 async def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` over `items`, in order and off the event loop, on enough threads to keep every worker busy."""
+    results: list[Any] = [None] * len(items)
+    remaining = deque(enumerate(items))
+
+    def drain() -> None:
+        while True:
+            try:
+                index, item = remaining.popleft()
+            except IndexError:
+                return
+            results[index] = function(item)
+
     loop = asyncio.get_running_loop()
-    return await map_concurrently(lambda item: loop.run_in_executor(_pool.threads, function, item), items, 2 * SIZE)
+    try:
+        await asyncio.gather(*(loop.run_in_executor(_pool.threads, drain) for _ in range(min(SIZE, len(items)))))
+    finally:
+        remaining.clear()  # After an error or a cancellation, start no more.
+    return results

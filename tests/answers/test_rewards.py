@@ -1,0 +1,123 @@
+import asyncio
+import pickle
+import threading
+
+import pytest
+
+from llenvs import Action, Hidden, InputError, Observation, RewardType, State
+from llenvs.answers import AnswerReward, FormatReward, LengthPenalty, comparison
+from llenvs.bridge import run_sync
+from llenvs.core.scoring import check_rewards, score_transitions
+from llenvs.core.state import Transition
+
+
+def transition(text, reference=None, prompt="Q", truncated=False):
+    state = State(Observation(prompt), Hidden(reference))
+    return Transition(state, Action(text, truncated), state)
+
+
+def score(reward, *transitions):
+    return [bundle.signals[0] for bundle in run_sync(score_transitions(check_rewards([reward]), transitions))]
+
+
+def test_a_batch_keeps_its_order():
+    rows = [(r"\boxed{\sqrt8}", r"2\sqrt2"), ("4", 5), ("0", 0), ("5", None), ("5", []), (r"\boxed{\sqrt8}", 3)]
+    signals = score(AnswerReward(weight=2), *(transition(*row) for row in rows))
+    assert [signal.reward for signal in signals] == [1.0, 0.0, 1.0, None, None, 0.0]
+    assert {(s.name, s.weight, s.feedback, s.failed) for s in signals} == {("correctness", 2, None, False)}
+
+
+def test_thinking_that_the_prompt_opened():
+    texts = [r"\boxed{5}", r"\boxed{5}</think>I give up.", r"\boxed{4}</think>5"]
+    signals = score(AnswerReward(), *(transition(text, 5, prompt="Q <think>\n") for text in texts))
+    assert [signal.reward for signal in signals] == [0, 0, 1]
+
+
+def test_a_truncated_response_must_have_stated_its_answer():
+    signals = score(
+        AnswerReward(), *(transition(text, 5, truncated=True) for text in ["Take 5", r"\boxed{5} To check"])
+    )
+    assert [signal.reward for signal in signals] == [0, 1]
+
+
+def test_a_crash_is_a_failed_signal():
+    crashed, fine = score(AnswerReward(comparison=lambda a, _: 1 / int(a)), transition("0", 1), transition("1", 1))
+    assert (crashed.failed, crashed.reward, crashed.feedback) == (True, 0.0, None)
+    assert "ZeroDivisionError" in crashed.error
+    assert (fine.failed, fine.reward) == (False, 1.0)
+
+
+def test_a_users_function_runs_in_the_calling_thread():
+    reward = AnswerReward(comparison=lambda *_: threading.current_thread() is threading.main_thread())
+    assert [signal.reward for signal in score(reward, transition("1", 1), transition("2", 1))] == [1, 1]
+
+
+def test_the_loop_turns_while_an_answer_runs_out_the_clock(monkeypatch):
+    monkeypatch.setattr(comparison, "SECONDS", 0.3)
+
+    async def main():
+        check = asyncio.create_task(AnswerReward().acompute(*transition(r"\boxed{\sum_{k=2}^{99999} k^{k}}", "x+1")))
+        turns = 0
+        while not check.done():
+            turns += 1
+            await asyncio.sleep(0.01)
+        return turns, check.result()
+
+    turns, signal = asyncio.run(main())
+    assert turns > 2
+    assert (signal.reward, signal.failed) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "reward"),
+    [
+        ({}, "So <answer>5</answer>", 1),
+        ({}, "<think><answer>4</answer></think><answer>5</answer>", 1),
+        ({}, "<answer> </answer>", 0),
+        ({}, "<answer>5", 0),
+        ({}, "</answer>5<answer>", 0),
+        ({}, "<answer>4</answer><answer>5</answer>", 0),
+        ({}, "<think><answer>5</answer>", 0),
+        ({"style": "boxed"}, r"\boxed{\frac{1}{2}}, so \boxed{\frac{1}{2}}", 1),
+        ({"style": "boxed"}, r"\boxed{4} \boxed{5}", 0),
+        ({"style": "boxed"}, r"\boxed{4", 0),
+        ({"style": "hashes"}, "#### Working\n2 + 3\n#### 5", 1),
+        ({"thinking": True}, "<think>Hm.</think>\n<answer>5</answer>", 1),
+        ({"thinking": True}, "<think> </think><answer>5</answer>", 0),
+        ({"thinking": True}, "<answer>5</answer>", 0),
+        ({"pattern": r".*Result: \d+"}, "So\nResult: 5\n", 1),
+        ({"pattern": r".*Result: \d+"}, "Result: 5 or 6", 0),
+    ],
+)
+def test_format(options, text, reward):
+    (signal,) = score(FormatReward(**options), transition(text))
+    assert (signal.reward, signal.reward_type) == (reward, RewardType.FORMAT)
+
+
+def test_length_penalty():
+    penalty = LengthPenalty(free_length=2, max_length=6, unit="words")
+    signals = score(penalty, *(transition("word " * n) for n in (0, 2, 3, 6, 60)), transition("", truncated=True))
+    assert [signal.reward for signal in signals] == [0, 0, -0.25, -1, -1, -1]
+    assert (
+        score(LengthPenalty(max_length=10, unit=lambda text: text.count("a")), transition("banana"))[0].reward == -0.3
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (AnswerReward, {"comparison": "numbers"}),
+        (FormatReward, {"style": "xml"}),
+        (FormatReward, {"pattern": "("}),
+        (LengthPenalty, {"max_length": 0}),
+        (LengthPenalty, {"unit": "tokens"}),
+    ],
+)
+def test_bad_settings_are_refused_at_once(kind, options):
+    with pytest.raises(InputError):
+        kind(**options)
+
+
+@pytest.mark.parametrize("kind", [AnswerReward, FormatReward, LengthPenalty])
+def test_rewards_pickle(kind):
+    assert pickle.loads(pickle.dumps(kind(weight=0.5))) == kind(weight=0.5)
