@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import os
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-from llenvs.bridge import process_local
+from llenvs.bridge import PerProcess
 from llenvs.errors import InputError, check_choice
 from llenvs.inference.backend import Backend
 from llenvs.inference.backends.local.jobs import Job, Limits, Source
@@ -44,10 +44,11 @@ class LocalBackend(Backend):
             dtype = str(dtype).removeprefix("torch.")
             check_choice("dtype", dtype, ("bfloat16", "float16", "float32"))
         self._source = Source(name, _folder_stamp(name), None if device is None else str(device), dtype)
-        self._limits = Limits(batch_size, batch_tokens, max_context)
-        for option, value in self._limits._asdict().items():
+        limits = Limits(batch_size, batch_tokens, max_context)
+        for option, value in limits._asdict().items():
             if value is not None and (type(value) is not int or value < 1):
                 raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
+        self._queue = PerProcess(partial(_Queue, self._source, limits))
         super().__init__(name, **options)
 
     @property
@@ -55,10 +56,7 @@ class LocalBackend(Backend):
         return f"{super().identity} {self._source.stamp} {self._source.dtype}"
 
     async def _complete(self, request: Request) -> Completion:
-        queues = process_local(_queues)
-        if self not in queues:
-            queues[self] = _Queue(self._source, self._limits)
-        return await queues[self].submit(request)
+        return await self._queue.get().submit(request)
 
 
 def _folder_stamp(model: str) -> str:
@@ -104,8 +102,3 @@ class _Queue:
         except ImportError as error:
             raise FatalError(f"LocalBackend needs {error.name}. Run: pip install 'llenvs[local]'") from error
         return Worker(load(self._source), self._limits, self._arrivals)
-
-
-def _queues() -> WeakKeyDictionary[LocalBackend, _Queue]:
-    """Kept outside the backends, so that neither a pickle nor a fork takes threads or weights along."""
-    return WeakKeyDictionary()
