@@ -24,7 +24,7 @@ from llenvs import Action, environment_registry
 MANY_SOLUTIONS = {
     "boxnet", "countdown", "cryptarithm", "graph_color", "jugs", "kakurasu", "knight_swap", "n_queens",
     "palindrome_generation", "propositional_logic", "quantum_lock", "rubiks_cube", "rush_hour", "shortest_path",
-    "sokoban", "word_ladder",
+    "sokoban", "tower_of_hanoi", "word_ladder",
 }  # fmt: skip
 # The library cannot vouch for puzzle24, whose numbers it ignores.
 SECOND_OPINION = {
@@ -35,7 +35,7 @@ HANGS = ["9**9**9**9", "9^9^9^9", "1e999999999", "U999999999", "A+999999999", "(
 
 
 def right_answer(row):
-    """The reference, or for a dataset that has none, a solution. None if there is no way to one."""
+    """The reference, or for a dataset that has none, a solution."""
     facts = row["metadata"]
     match row["dataset"]:
         case "boxnet":
@@ -86,7 +86,7 @@ def solve_rush_hour(start):
                     if (moved := "".join(squares)) not in routes:
                         routes[moved] = f"{routes[board]} {car}{sign}1"
                         queue.append(moved)
-    return None
+    raise ValueError(f"{start} has no solution")
 
 
 def near_misses(answer):
@@ -119,7 +119,8 @@ def is_valid(answer, right, row, library):
         return True
     if row["dataset"] in SECOND_OPINION:
         return SECOND_OPINION[row["dataset"]](answer, row["metadata"])
-    return row["dataset"] in MANY_SOLUTIONS and library_score(library, answer, row) == 1
+    facts = {key: value for key, value in row["metadata"].items() if key != "solution_length"}  # Any length will do.
+    return row["dataset"] in MANY_SOLUTIONS and library_score(library, answer, {**row, "metadata": facts}) == 1
 
 
 def library_score(library, answer, row):

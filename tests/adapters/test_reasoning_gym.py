@@ -183,5 +183,15 @@ def test_time_references_agree_with_their_questions():
     assert not any(re.search(r"day\) \d", prompt) for prompt in prompts("time_intervals", 200))
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("jugs", {"level": 1}), ("sokoban", {"level": 0}), ("tsumego", {})],
+)
+def test_every_reference_is_a_solution(name, options):
+    env = get(name, **options)
+    tasks = [env.reset()[0] for _ in range(8)]
+    assert all(env.step(state, Action(state.reference)).reward == 1 for state in tasks)
+
+
 def test_a_large_life_board_is_shown_whole():
     assert "..." not in prompts("game_of_life_halting", 1, grid_size_x=40, grid_size_y=40)[0]

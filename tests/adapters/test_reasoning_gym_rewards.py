@@ -58,6 +58,12 @@ def test_finding_the_answer(response, reward):
     assert signal("leg_counting", response, "16").reward == reward
 
 
+@pytest.mark.parametrize("form", ["%s", "\\boxed{%s}", "I turned it 3 times. The answer is:\n%s"])
+def test_a_grid_needs_no_tags(form):
+    assert signal("rotate_matrix", form % "1 2\n3 4", "1 2\n3 4").reward == 1
+    assert signal("rotate_matrix", form % "1 2\n3 4", "4").reward == 0
+
+
 HANOI = {"num_disks": 1, "num_pegs": 3, "start_peg": 1, "target_peg": 3}
 LOGIC = {"premises": ["P", "(P → Q)"], "variables": ["P", "Q", "R"]}
 SURVO = {"puzzle": [[0, 0, 5], [0, 0, 5], [5, 5, 10]], "candidate_numbers": [1, 4, 4, 1]}
@@ -117,6 +123,7 @@ CASES = [
         ["1. Move disk 1 from Peg 1 to Peg 2\n2. Move disk 1 from Peg 2 to Peg 3"],
         ["Move disk 1 from Peg 2 to Peg 3", "Move disk 1 from Peg 1 to Peg 9"],
     ),
+    ("tsumego", "A3", {"board": ["OX.O", "...X", "....", "OO.."]}, ["a3", "C4"], ["C1", "B3"]),
     ("rush_hour", None, RUSH, ["B-1 A+4", "B+2, A+6"], ["A+4", "A+4 B-1 A+4", "B-2 A+4", "B-1 A+3"]),
     ("propositional_logic", None, LOGIC, ["Q", "Q ∧ P"], ["P", "R", "R ∨ ¬R", "junk ∨ Q"]),
 ]

@@ -23,12 +23,14 @@ _DEFAULTS = {
     "codeio": {"input_prediction_probability": 1.0},
 }
 
-# Some curricula leave the range that their own dataset accepts.
+# Some curricula leave the range that their own dataset accepts and can find tasks in.
 _LEVEL_RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "caesar_cipher": {"min_rotation": (1, 25), "max_rotation": (1, 25)},
+    "jugs": {"num_jugs": (3, 4)},
     "knight_swap": {"min_nodes": (6, math.inf), "max_nodes": (6, math.inf)},
     "modulo_grid": {"max_target": (1, math.inf)},
     "rubiks_cube": {"cube_size": (2, 6)},
+    "sokoban": {"max_w": (7, math.inf), "max_h": (7, math.inf)},
     "survo": {"max_empty": (1, 9)},
 }
 

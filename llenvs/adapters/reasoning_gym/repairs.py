@@ -49,6 +49,11 @@ def _intermediate_integration(entry: Entry) -> Entry:
     return {**entry, "answer": f"{sympy.parse_expr(entry['answer'].removesuffix(' + C')).doit()} + C"}
 
 
+def _jugs(entry: Entry) -> Entry | None:
+    """Every puzzle has a solution, but the recorded one is sought with three jugs only."""
+    return None if "No solution" in entry["answer"] else entry
+
+
 def _polynomial_equations(entry: Entry) -> Entry:
     """The question asks for rounding down where the answer rounds up."""
     return {**entry, "question": entry["question"].replace("rounding down when", "rounding away from zero when")}
@@ -87,6 +92,7 @@ def _tsumego(entry: Entry) -> Entry | None:
 _REPAIRS: dict[str, Callable[[Entry], Entry | None]] = {
     "codeio": _codeio,
     "intermediate_integration": _intermediate_integration,
+    "jugs": _jugs,
     "polynomial_equations": _polynomial_equations,
     "propositional_logic": _propositional_logic,
     "rush_hour": _rush_hour,

@@ -18,6 +18,7 @@ from llenvs.text import opens_thinking, without_thinking
 # An answer longer than this, and than ten times the reference, is wrong unread. That bounds every checker's work.
 _LONGEST_ANSWER = 20_000
 _PARTIAL_SECONDS = 0.5
+_LEAD_IN = re.compile(r"\b(?:the|final) answer(?: is:?|:)", re.IGNORECASE)
 _FENCE = re.compile(r"\A```\w*\n|```\Z")
 
 
@@ -50,19 +51,21 @@ class Correctness:
         answers = [answer for answer in dict.fromkeys(_readings(text, problem)) if 0 < len(answer) <= longest]
         if any(_is_right(answer, problem) for answer in answers):
             return 1.0
-        return _partial_credit(answers[-1], problem) if self.partial_credit and answers else 0.0
+        return _partial_credit(answers[0], problem) if self.partial_credit and answers else 0.0
 
 
 def _readings(text: str, problem: Problem) -> list[str]:
-    """The ways to read the one answer in `text`: as it stands, and with any box or "the answer is" taken off."""
+    """The ways to read the one answer in `text`: with any box or "the answer is" taken off, and as it stands."""
     if (tagged := last_tagged(text)) is None:
-        readings = [text, find_answer(text, numeric=asks_for_number(problem))]
+        numeric = asks_for_number(problem)
+        # A grid or a long list runs on past the sentence that "the answer is" opens.
+        readings = [find_answer(text, numeric=numeric), text, None if numeric else _LEAD_IN.split(text)[-1]]
     elif text.count("<answer>") == 1 and text.rstrip().endswith("</answer>") and tagged.isalnum():
         return [tagged]  # The common case needs no search.
     else:
         # Where the two differ, other answers were offered beside the tagged one, and `stated` holds them all.
         stated = last_marked(text, "tag")
-        readings = [tagged, stated] if stated == (stated_answer(tagged.strip()) or tagged.strip()) else [stated]
+        readings = [stated, tagged] if stated == (stated_answer(tagged.strip()) or tagged.strip()) else [stated]
     return [_FENCE.sub("", reading.strip()).strip() for reading in readings if reading]
 
 

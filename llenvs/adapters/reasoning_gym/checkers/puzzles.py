@@ -95,7 +95,7 @@ def survo(answer: str, problem: Problem) -> bool:
 
 def cube_moves(answer: str, problem: Problem) -> bool:
     """The library's scorer drops moves such as 2R, and spells out U999999999 in memory."""
-    moves = _moves(answer.replace("’", "'"), r"(?<![^\s,\[])[2-9]?[UDLRFBMESXYZ]w?2?'?")
+    moves = _moves(answer.replace("’", "'"), r"(?<![^\s,\[])(?:[2-9]|1(?=.w))?[UDLRFBMESXYZ]w?2?'?")
     if not 0 < len(moves) <= _MOST_CUBE_MOVES:
         return False
     cube = Cube(problem.facts["cube_size"])
