@@ -47,9 +47,8 @@ def compare_speed():
     print(f"\n{'':6} {'rows':>5} {'llenvs':>9} {'math-verify':>12} {'ratio':>6}  labels agreed")
     for name, cases in sets.items():
         (ours, our_labels), (theirs, their_labels) = timed(is_correct, cases), timed(math_verify, cases)
-        print(
-            f"{name:6} {len(cases):5} {ours:7.3f} s {theirs:10.3f} s {theirs / ours:6.1f}  {our_labels} / {their_labels}"
-        )
+        print(f"{name:6} {len(cases):5} {ours:7.3f} s {theirs:10.3f} s {theirs / ours:6.1f}", end="  ")
+        print(f"{our_labels} / {their_labels}")
 
 
 def compare_lengths():

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from functools import lru_cache
 
 from llenvs.answers import prose
-from llenvs.answers.notation import Items, plain, split_items, squeezed
+from llenvs.answers.notation import Items, plain, split_items, split_sides, squeezed
 from llenvs.answers.units import Quantity, is_label, read_quantity
 from llenvs.answers.workers import TimeLimitExceeded, run_limited
 
@@ -20,10 +20,11 @@ _MAX_DEPTH = 6
 
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d(?::\d\d)?)? ?(?:([ap])\.? ?(?:m\.?)?)?", re.I)
 _DATE_FORMATS = ["%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"]
-_EQUALS = re.compile(r"(?<![<>!=])=(?!=)")
 _NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?: ?\([\w, ]+\))?")
 _MEMBER = re.compile(r"[a-zA-Z] ?\\in\b ?")
-_OPENER = re.compile(r"(?:So|Thus|Therefore|Hence|Finally|Overall|Altogether|In total|In conclusion),? ")
+_WRAPPING = re.compile(
+    r"^(?:So|Thus|Therefore|Hence|Finally|Overall|Altogether|In total|In conclusion),? |^[(\[](-?[\d./]+)[)\]]$"
+)
 _LEAD = re.compile(r"(?:(?:[^\W\d_]{2,}(?:'\w+)?|[aAI](?= [a-z]{3}))[,:]? )++(?![-+*/=<>] )|(?:~|\\approx) ?")
 _CIRCUMSTANCE = re.compile(
     r"(?:(?<=[a-z]{2}) (?:in|of|over)| (?:for|per|after|during|on|at|from|with|every|when)) .*\d.*"
@@ -32,7 +33,6 @@ _ARITHMETIC = re.compile(r"(?:[\d.,\s()+*/-]|\\times|\\cdot|\\div)+")
 _COMMAND = re.compile(
     r"\\(?:begin|end|operatorname|mathbb)\{\w+\}|\\[a-zA-Z]+|sqrt|(?:arc)?(?:sin|cos|tan)h?|log|ln|exp"
 )
-_OPERATOR = re.compile(r"[-+*/^=<>!|(\\]")
 # Algebra would reorder these: words, formulas such as H2O, rows of numbers, dates, times, ratios, versions.
 _NOT_ALGEBRA = re.compile(
     r"[a-zA-Z]{5}|[a-zA-Z]\d|\d \d|\d:\d|\d\.\d+\.\d|^\d+([-/])\d+\1\d+$|^\d+-\d+$|[^\x00-\u052f]"
@@ -100,11 +100,9 @@ def _equal(answer: str, reference: str, depth: int) -> bool:
         return _same_quantity(given, expected)
     if not _is_algebra(reference) and _same_words(answer, reference):
         return True
-    if opener := _OPENER.match(answer):
-        return _equal(answer[opener.end() :], reference, depth + 1)
-    if (gist := prose.without_explanation(answer)) != answer:
+    if (gist := prose.without_explanation(_WRAPPING.sub(r"\1", answer))) != answer:
         return _equal(gist, reference, depth + 1)
-    for rule in (_as_choices, _as_truths, _as_times, _as_dates, _as_lists, _as_equations, _as_sentence):
+    for rule in _RULES:
         if (verdict := rule(answer, reference, depth + 1)) is not None:
             return verdict
     # Or a policy could copy the sum out of the question.
@@ -137,9 +135,8 @@ def _is_algebra(text: str) -> bool:
     bare = _COMMAND.sub("+", text)
     if _NOT_ALGEBRA.search(bare):
         return False
-    return bool(re.search(r"[\\^=]|\+ ?\w", bare if "\\" not in text else text)) or (
-        not re.search("[a-zA-Z]{3}", bare) and bool(_OPERATOR.search(bare) or re.search(r"\d", bare))
-    )
+    # Three letters in a row are a word, unless the signs around them say otherwise.
+    return bool(re.search(r"[\\^=]|\+ ?\w", text) if prose.WORD.search(bare) else re.search(r"[-+*/^=<>!|(\\\d]", bare))
 
 
 def _same_algebra(answer: str, reference: str) -> bool:
@@ -222,7 +219,7 @@ def _as_lists(answer: str, reference: str, depth: int) -> bool | None:
         # One answer may be given in several forms. Any other alternative makes it a hedge.
         first, *others = given.items
         return _equal(first, expected.items[0], depth) and all(
-            _restates(first, other, depth) or _equal(other, expected.items[0], depth) for other in others
+            _restates(first, other) or _equal(other, expected.items[0], depth) for other in others
         )
     if len(given.items) != len(expected.items):
         return None if len(given.items) == 1 else False
@@ -246,36 +243,41 @@ def _is_unordered(given: Items, expected: Items) -> bool:
     return bool(expected.brackets) or all(_is_algebra(item) or prose.read_choice(item) for item in expected.items)
 
 
-def _restates(first: str, other: str, depth: int) -> bool:
-    """Whether `other` is `first` in another unit, or rounded."""
-    ours, theirs = read_quantity(first), read_quantity(re.sub(r"^(?:about|approximately|roughly) ", "", other))
-    if ours.measure and theirs.measure and ours.measure != theirs.measure:
-        return True
+def _restates(first: str, other: str) -> bool:
+    """Whether `other` is in another unit than `first`, or is `first` rounded."""
+    ours, theirs = read_quantity(first).measure, read_quantity(other).measure
+    return bool(ours and theirs and ours != theirs) or _rounds_to(first, other)
+
+
+def _rounds_to(exact: str, decimal: str) -> bool:
+    ours, theirs = read_quantity(exact), read_quantity(re.sub(r"^(?:about|approximately|roughly) ", "", decimal))
     decimals = re.fullmatch(r"-?\d*\.(\d{1,15})", theirs.core)
     if not decimals or theirs.value is None or re.fullmatch(r"[-\d.,]+", ours.core):
         return False
-    scale = 10 ** (len(decimals[1]) + 2 * (theirs.percent and not ours.percent))
-    rounded = theirs.value * 10 ** len(decimals[1])
+    scale: int = 10 ** (len(decimals[1]) + 2 * (theirs.percent and not ours.percent))
+    rounded = round(theirs.value * 10 ** len(decimals[1]))
     if ours.value is not None:
-        return abs(ours.value * scale - rounded) < 1
+        return bool(abs(ours.value * scale - rounded) < 1)
     return _same_algebra(rf"\lfloor {scale} \cdot ({ours.core}) + 1/2 \rfloor", str(rounded))
 
 
-def _as_equations(answer: str, reference: str, depth: int) -> bool | None:
+def _as_roundings(answer: str, reference: str, depth: int) -> bool | None:
     exact, approx, rounded = (part.strip() for part in answer.rpartition(r"\approx"))
-    if approx and exact and approx not in reference:
-        exact = _EQUALS.split(exact)[-1].strip()
-        if _NAME.fullmatch(exact) and exact != r"\pi":
-            return _equal(rounded, reference, depth)
-        return _equal(exact, reference, depth) or (
-            _equal(rounded, reference, depth) and _restates(exact, rounded, depth)
-        )
+    if not exact or approx in reference:
+        return None
+    exact = split_sides(exact)[-1]
+    if _NAME.fullmatch(exact) and exact != r"\pi":
+        return _equal(rounded, reference, depth)
+    return _equal(exact, reference, depth) or (_equal(rounded, reference, depth) and _rounds_to(exact, rounded))
+
+
+def _as_equations(answer: str, reference: str, depth: int) -> bool | None:
     if bool(_MEMBER.match(answer)) != bool(_MEMBER.match(reference)):
         return _equal(_MEMBER.sub("", answer, count=1), _MEMBER.sub("", reference, count=1), depth)
-    given, expected = ([side.strip() for side in _EQUALS.split(text)] for text in (answer, reference))
+    given, expected = split_sides(answer), split_sides(reference)
     assigned = len(expected) == 2 and _NAME.fullmatch(expected[0])
     if len(given) == 1:
-        return _equal(answer, expected[1], depth) if assigned else None if len(expected) == 1 else False
+        return _equal(answer, expected[1], depth) if assigned else None
     if len(expected) > 1:
         return _equal(given[-1], expected[1], depth) if assigned and given[0] == expected[0] else None
     if len(split_items(answer).items) > 1:
@@ -295,3 +297,6 @@ def _as_sentence(answer: str, reference: str, depth: int) -> bool | None:
             return _equal(answer[: rest.start()], reference, depth)
     named = prose.named_in(answer)
     return _equal(named, reference, depth) if named else None
+
+
+_RULES = (_as_choices, _as_truths, _as_times, _as_dates, _as_lists, _as_roundings, _as_equations, _as_sentence)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from llenvs.answers.notation import plain
@@ -20,18 +20,20 @@ _MARKER = re.compile(
     r"""(?=[<\\\#aAcC答])(?:
         (?P<tag><answer>)
       | (?P<box>\\(?:boxed|fbox|framebox)(?:\s{0,9}\{|\ (?=[\w\\-])))
-      | (?P<hashes>(?<!\#)\#{4,}+)
+      | (?P<hashes>(?<!\#)\#{4}(?!\#))
       | (?P<phrase>
             (?i:\b(?:answers?|correct\ (?:option|choice))(?:\ to\ [^.\n:]{1,50}?)?[*_]{0,3}
-                (?:\ (?:is|are|(?:would|should|must|will)\ be)\b[*_]{0,3}\ ?:?|"?\ ?[:：=]|(?=\ *+\r?\n)))
+                (?:\ (?:is|are|(?:would|should|must|will)\ be)\b[*_]{0,3}\ ?:?|"?\ ?[:：=]|\ [-–—]\ |(?=\ *+\r?\n)))
           | (?<![^\n])A:(?=[^\n]*+\s*+\Z)
           | 答案(?:[是为][:：]?|[:：])))""",
     re.VERBOSE,
 )
 _BRACE = re.compile(r"\\[\\{}]|[{}]")
 _UNBRACED = re.compile(r"[^\s$]*")
+# Before "answer is", these make it talk about an answer.
 _MENTION = re.compile(
-    r"\b(?:(?:if|whether|suppose|assum\w+|unless)(?: that)?(?: \w+){1,2}|wrong|incorrect|this|that|your|previous|an) \Z",
+    r"\b(?:(?:if|whether|suppose|assum\w+|unless)(?: that)?(?: \w+){1,2}"
+    r"|wrong|incorrect|this|that|your|previous|an) \Z",
     re.I,
 )
 _HEADING = re.compile(r"(?:\A|\n)[#*_ \d.]*(?:final |the )?\Z", re.I)
@@ -53,9 +55,12 @@ _HEDGE = re.compile(rf"\b{HEDGE}\b", re.I)
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|rather|no|sorry|mistake|wrong|instead|correct\w*|simpl\w+|equiv\w+)\b", re.I
 )
+# What may stand between the boxes of one list: punctuation, "and", "x =".
 _JOINER = re.compile(r"(?:\\(?:text|q?quad)|\band\b|\b[a-zA-Z](?:_\w)? ?=|[^\w=]|_)*+")
 _FULL_STOP = re.compile(r"\.\s")
+# The "or the" of "the answer is 3 or the answer is 4".
 _DANGLING = re.compile(rf"[,;]? (?:{HEDGE} )+(?:(?:the|my|final) )*\Z", re.I)
+# Another value offered straight after a statement: "(or maybe 4)".
 _AFTERTHOUGHT = re.compile(
     rf"(?:[\s$*.,;(]|\\[)\]])*+(?:but )?(?:(?:it |\\text\{{ ?)?{HEDGE}(?: ?\}})?,? ?(?:it is |it's |even )?)++"
     r"(?=[-$\\(*\d]|(?-i:[A-Z])\w*+\)?\.?\s*\Z)",
@@ -140,8 +145,7 @@ def _scan(text: str) -> Iterator[_Statement]:
     closing: dict[int, int] | None = None
     markers = list(_MARKER.finditer(text))
     next_tags = dict(pairwise([*(marker.start() for marker in markers if marker["tag"]), len(text)]))
-    for marker, following in pairwise(chain(markers, [None])):
-        assert marker
+    for marker, following in zip_longest(markers, markers[1:]):
         start, inside = marker.span()
         if start < covered:
             continue
@@ -152,8 +156,7 @@ def _scan(text: str) -> Iterator[_Statement]:
                 statement = _Statement("tag", start, end + len(_CLOSE), stated_answer(answer) or answer)
         elif marker["box"] and marker[0].endswith("{"):
             closing = _closing_braces(text, start) if closing is None else closing
-            end = closing.get(inside, inside)
-            statement = _Statement("box", start, end + 1, text[inside:end].strip() if inside in closing else None)
+            statement = _box(text, marker, closing)
         elif marker["box"]:
             answer = _matched(_UNBRACED.match(text, inside))
             statement = _Statement("box", start, inside + len(answer), answer)
@@ -162,6 +165,15 @@ def _scan(text: str) -> Iterator[_Statement]:
         if statement and statement.answer != "":
             covered = statement.end if statement.answer else covered
             yield statement
+
+
+def _box(text: str, marker: re.Match[str], closing: dict[int, int]) -> _Statement:
+    inside = marker.end()
+    if inside not in closing:
+        return _Statement("box", marker.start(), inside, None)
+    end = closing[inside]
+    doubled = closing.get(inside + 1) == end - 1  # Copied from a prompt that was meant for `str.format`.
+    return _Statement("box", marker.start(), end + 1, text[inside + doubled : end - doubled].strip())
 
 
 def _closing_braces(text: str, start: int) -> dict[int, int]:
@@ -181,10 +193,11 @@ def _after_hashes(text: str, marker: re.Match[str], following: re.Match[str] | N
     line, newline, rest = text[marker.end() : stop].lstrip().partition("\n")
     if following and not newline and not following["hashes"]:
         return None
-    if following or rest.strip():
-        glance = plain(line[:_GLANCE])
-        if not glance or (WORD.search(glance) and read_quantity(glance).value is None):
-            return None
+    glance = plain(line[:_GLANCE])
+    if not re.search(r"\w", glance):
+        return None
+    if (following or rest.strip()) and WORD.search(glance) and read_quantity(glance).value is None:
+        return None
     return _Statement("hashes", marker.start(), stop - len(rest) - len(newline), line.strip())
 
 
@@ -208,15 +221,16 @@ def _after_phrase(text: str, marker: re.Match[str], following: re.Match[str] | N
         end = dangling.start()
     answer = re.sub(r"(?<=\d)!+(?=\**$)", "", text[start:end].strip())  # In prose this is no factorial.
     gist = without_explanation(plain(answer[:_GLANCE]))
-    if not re.search(r"\w", gist) or answer.endswith(":") or _COMMENT.match(gist) and not re.search(r"\d", gist):
+    if not re.search(r"\w", gist) or answer.endswith(":") or (_COMMENT.match(gist) and not NUMBER.search(gist)):
         return None
-    is_value = (
-        _VALUE_START.match(gist)
-        or gist.split()[0].split("-")[0] in NUMBER_WORDS
-        or (gist[0].isupper() and len(gist.split()) <= 3)
-        or (before.lower().endswith("final ") and NUMBER.search(gist))
-    )
+    is_value = _is_value(gist) or (before.lower().endswith("final ") and NUMBER.search(gist))
     return _Statement("phrase" if is_value else "prose", marker.start(), end, answer)
+
+
+def _is_value(text: str) -> bool:
+    """Whether plain text reads as a number, a formula, a choice or a name, and not as a remark."""
+    words = re.split("[ -]", text)
+    return bool(_VALUE_START.match(text)) or words[0] in NUMBER_WORDS or (text[0].isupper() and len(words) <= 3)
 
 
 def _last_stated(text: str, statements: list[_Statement]) -> str | None:

@@ -20,6 +20,7 @@ _BRACED = r"\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*+\})*+)\}"
 _REWRITES = [
     (mark, re.compile(pattern), replacement)
     for mark, pattern, replacement in [
+        ("<", r"<\|\w+\|>|</s>|<eos>|<end_of_turn>", ""),
         ("*", r"(?<![\w)}*])(\*{1,3})(?=[^\s*])([^*]{1,300})\1(?![\w(])", r"\2"),
         ("*", r"^\*\*+|\*\*+(?=[.,]?(?:$| [A-Za-z]{2}))", ""),
         ("_", r"(?<!\S)(__?)([^\W_][^_]{0,300})\1(?=\.?$)", r"\2"),
@@ -39,10 +40,9 @@ _REWRITES = [
 ]
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)+)\1""")
 _SPACE_BY_SYMBOL = re.compile(r" (?!\w)|(?<!\w) ")
-_BRACKET_OR_SEPARATOR = re.compile(
-    r"(?P<open>\\\{|[(\[{])|(?P<close>\\\}|[)\]}])"
-    r"|(?P<separator>[,;]? (?:and/or|or|and) |; ?|, |,)"
-)
+_BRACKET = r"(?P<open>\\\{|[(\[{])|(?P<close>\\\}|[)\]}])"
+_BETWEEN_ITEMS = re.compile(rf"{_BRACKET}|[,;]? (?:and/or|or|and) |[,;]")
+_BETWEEN_SIDES = re.compile(rf"{_BRACKET}|(?<![<>!=])=(?!=)")
 _THOUSANDS = re.compile(r"(?<=\d),\d{3}(?!\d)")
 _ENCLOSED = re.compile(r"(\\\{|[(\[{])(.*?)(\\\}|[)\]}])")
 
@@ -71,6 +71,7 @@ def _from_unicode(text: str) -> str:
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: f"^{{{run[0].translate(_SUPERSCRIPTS)}}}", text)
     text = re.sub("(?<=[0-9])[₀-₉]+", lambda run: f"_{{{run[0].translate(_SUBSCRIPTS)}}}", text)
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text.replace("º", "°"))
+    text = re.sub("[\u2705-\u2714\ufe0f\U0001f300-\U0001faff]", "", text) if re.search(r"\w", text) else text  # Emoji.
     return unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
 
 
@@ -82,21 +83,26 @@ def squeezed(text: str) -> str:
 def split_items(text: str) -> Items:
     """The items of plain text, split at each comma, "and" and "or" outside inner brackets."""
     enclosed = _ENCLOSED.fullmatch(text)
-    if enclosed and (items := _split(enclosed[2], thousands=", " in text)):
+    if enclosed and (items := _split(enclosed[2], _BETWEEN_ITEMS, thousands=", " in text)):
         brackets = (enclosed[1] + enclosed[3]).replace("\\", "")
         if len(items) > 1 or brackets == "{}":
             return Items(items, brackets)
-    return Items(_split(text, thousands=True) or [text], "")
+    return Items(_split(text, _BETWEEN_ITEMS, thousands=True) or [text], "")
 
 
-def _split(text: str, *, thousands: bool) -> list[str] | None:
+def split_sides(text: str) -> list[str]:
+    """The sides of an equation or of a chain of them."""
+    return _split(text, _BETWEEN_SIDES) or [text]
+
+
+def _split(text: str, separator: re.Pattern[str], *, thousands: bool = False) -> list[str] | None:
     """None if a bracket closes that `text` did not open."""
     items, start, depth = [], 0, 0
-    for match in _BRACKET_OR_SEPARATOR.finditer(text):
+    for match in separator.finditer(text):
         depth += bool(match["open"]) - bool(match["close"])
         if depth < 0:
             return None
-        if match["separator"] and not depth and not (thousands and _THOUSANDS.match(text, match.start())):
+        if not match.lastgroup and not depth and not (thousands and _THOUSANDS.match(text, match.start())):
             items.append(text[start : match.start()].strip())
             start = match.end()
     return [*items, text[start:].strip()]

@@ -11,10 +11,11 @@ QUALIFIER = re.compile(
     re.I,
 )
 
+# Where an answer ends and its reasons begin: "because", a dash, a comma and a clause, or a bracket of words or a sum.
 _EXPLANATION = re.compile(
     r"(?<=[^\s,]),? (?:(?i:because|since|given that|which|as (?:shown|\w+ed|we|it|the|there))\b|— )"
     r"|(?<=\w)—|, (?:as|so|the|an?(?= \w\w)|it|that|i\.e|not|meaning|making|where|with|and (?:it|this|that|so|I))\b"
-    r"|(?<=[\w)%]) - (?=[a-zA-Z]+ [a-zA-Z]{2})"
+    r"|, and (?:[A-Z]\w+|s?he|they|the \w+) [a-z]+ |(?<=[\w)%]) - (?=[a-zA-Z]{2,} [a-zA-Z])"
     r"|(?<=[\w%}°]) \((?=[^()]*(?<![\\a-zA-Z])[a-zA-Z]{4}|i\.e|\$?[\d.]+ ?(?:[-+*/x]|\\times|\\cdot) ?\$?\d[^()]*\)$)"
 )
 _SECOND_GUESS = re.compile(
@@ -25,8 +26,9 @@ _ABBREVIATION = re.compile(r"(?:\b(?:St|Mt|Mrs?|Ms|Dr|vs|sq|approx|i\.e|e\.g)|(?
 _FEW_WORDS = re.compile(r"(?: [^\s]+){1,4}?(?:(?<![A-Z])\.(?!\S)|$)", re.M)
 
 _CHOICE = re.compile(
-    r"(?:(?i:option|choice|letter|answer) )?"
-    r"(?:[(\[] ?(?P<enclosed>[A-Ja-j]) ?[)\]](?:[.:]?$|[.:]? )|(?P<bare>[A-Ja-j])(?:\)|$|[.:] | - | (?=\()))(?P<rest>.*)"
+    r"(?:I(?: would|'d| will)? (?:choose|pick|select|go with) )?(?:(?i:option|choice|letter|answer) )?"
+    r"(?:[(\[] ?(?P<enclosed>[A-Ja-j]) ?[)\]](?:[.:]?$|[.:]? )"
+    r"|(?P<bare>[A-Ja-j])(?:\)|$|[.:] | - | (?=\()))(?P<rest>.*)"
 )
 _OTHER_CHOICE = re.compile(
     rf"(?:^|[,/&] ?|\b(?:{HEDGE}|and) )\(?[A-J]\)?(?:$|[,.:/]| or\b)|(?:^| )\(?[A-J]\)|^(?:or|and)\b"

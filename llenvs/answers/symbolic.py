@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import sympy
 import sympy.physics.units  # `simplify` would import it later, when it cannot parse its own strings.
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy  # type: ignore[import-untyped]
 from math_verify import LatexNormalizationConfig, verify
 
 # math-verify's own `parse` is not used: it picks one piece out of a text, and gives some pieces to `eval`.
@@ -73,6 +73,8 @@ def _differ(given: Any, expected: Any) -> bool:
 
     That is far quicker than failing to simplify, and math-verify would take a tiny difference for none.
     """
+    if isinstance(given, sympy.Equality) and isinstance(expected, sympy.Equality):
+        return bool(given.free_symbols != expected.free_symbols)  # math-verify equates any two without solutions.
     try:
         difference = (given - expected).doit()
         symbols = sorted(difference.free_symbols, key=str)

@@ -27,7 +27,7 @@ _LETTER_UNITS = frozenset("mgshlLNJWVKCF")
 _OPERATIONS = NUMBER_WORDS | frozenset(
     re.findall(
         r"\w+",
-        """half halves third quarter fourth fifth sixth seventh eighth ninth tenth hundredth thousandth lakh crore bn
+        """half halves third fourth fifth sixth seventh eighth ninth tenth hundredth thousandth lakh crore bn
         pi plus minus negative factorial root sqrt power divided twice double log ln exp sin cos tan cot csc abs mod""",
     )
 )
@@ -112,11 +112,11 @@ def _begins_unit(text: str, tokens: list[str], words: list[str]) -> bool:
     first, known = tokens[0], [word in _UNITS or word in _CURRENCIES for word in words]
     if not (first.isascii() and first.isalpha()):
         return not re.match("[\\^α-ωΑ-Ψ]", first)
-    if len(first) == 1:
+    if len(first) == 1 and not text.startswith("K"):  # 5K is thousands.
         return text.startswith(" a ") or (first in _LETTER_UNITS and (all(known) or len(tokens[1]) > 1))
     if words[0] in ("^2", "^3") and len(words) == 1:
         return first.startswith("square") and first != "squared"
-    return known[0] or (text[0] == " " and first.islower() and (len(first) > 2 or len(words) > 1))
+    return (known[0] and first != "K") or (text[0] == " " and first.islower() and (len(first) > 2 or len(words) > 1))
 
 
 def _canonical(token: str) -> str:

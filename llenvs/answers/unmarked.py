@@ -14,7 +14,7 @@ _REACH = 200
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _INLINE_MATHS = re.compile(r"(?<![\\$])\$(?![\s$])[^$\n]+(?<!\s)\$(?![\d$])|\\\(.+?\\\)|\\\[.+?\\\]|\$\$.+?\$\$", re.S)
 # What leads up to a result and is no part of it.
-_RESULT_FOLLOWS = re.compile(r".*(?:(?<![<>!])=|>>|≈|\\approx|[a-zA-Z*]:|[\u3000-\U0010ffff])", re.S)
+_RESULT_FOLLOWS = re.compile(r".*(?:(?<![<>!])=|>>|<\w+>|≈|\\approx|[a-zA-Z*]:|[\u3000-\U0010ffff])", re.S)
 _OPERATOR = r"(?:[-+*/×<>≤≥≠±^]|[<>!]=|\\[a-z]+)"
 _FIGURE = r"(?<!\S)\S*\d\S*+"
 # The words before a number that make it the end of a sum, a list or a range, and not a result.
@@ -42,7 +42,7 @@ def last_number(text: str) -> str | None:
     assert head and tail
     start, end = head.start(), tail.end()
     for maths in _INLINE_MATHS.finditer(text):
-        if maths.start() < start < maths.end():
+        if maths.start() <= start < maths.end():
             start, end = maths.start(), max(end, maths.end())
     if (before := _LAST_WORDS.search(text, 0, start)) and QUALIFIER.search(before[0]) and before[0] != "or ":
         return None
@@ -63,7 +63,7 @@ def _bold_number(line: str) -> str | None:
 
 
 def conclusion(text: str) -> str | None:
-    """A short last line, or else an opening choice, yes or no, or else the last sentence."""
+    """A short last line, or else an opening choice, yes or no, or else the last sentence or its bold end."""
     lines = [line.strip() for line in text.splitlines() if re.search(r"\w", line)]
     if len(lines) < 2 or all(map(_is_brief, lines[-2:])):
         lines = [text.strip()]  # A run of short lines is one answer, or a hedge.
@@ -73,7 +73,13 @@ def conclusion(text: str) -> str | None:
     opening = first[: sentence_end(first, 0, min(len(first), _REACH))]
     if read_truth(plain(opening)) is not None or (_is_brief(opening) and len(opening.split()) < 3):
         return first
-    return _SENTENCE_GAP.split(last)[-1]
+    sentence = _SENTENCE_GAP.split(last)[-1]
+    bold: list[str] = _BOLD.findall(sentence)
+    return (
+        bold[0]
+        if len(bold) == 1 and sentence.rstrip(".").endswith("**") and not QUALIFIER.search(sentence)
+        else sentence
+    )
 
 
 def _is_brief(line: str) -> bool:

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llenvs import InputError
-from llenvs.answers import CheckerError, final_answer, is_correct, reference_answer, tagged_answer
+from llenvs.answers import CheckerError, TimeLimitExceeded, final_answer, is_correct, reference_answer, tagged_answer
+from llenvs.answers.workers import run_limited
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/answers.jsonl").read_bytes().splitlines()]
 
@@ -50,6 +51,13 @@ Answer: Janet has 16 eggs. She sells 9. So she makes 18. ¦ 18 ¦ 16
 {"answer": 7, "confidence": 0.9} ¦ 7
 答案是 42。 ¦ 42
 所以一共有18个。 ¦ 18
+Answer - 42 ¦ 42 ¦ -42
+The answer is 42<|im_end|> ¦ 42
+✅ **Final Answer: 42** 🎉 ¦ 42
+The answer is 5 apples, and Tom keeps 2. ¦ 5 ¦ 2
+The answer is p - q because of step 3. ¦ -q + p ¦ p
+\boxed{{(1, 2]}} ¦ (1, 2]
+\boxed{25}⏎######⏎]]); ¦ 25
 #### 72⏎⏎That was 1 of 3 questions. ¦ 72 ¦ 3
 #### 1. Setup⏎She has 48. ¦ 48 ¦ 1
 #### Step 2⏎She has 48. ¦ 48 ¦ 2
@@ -118,6 +126,9 @@ A⏎B⏎C⏎D ¦ ¦ A ‖ D
 Yes, because 3 > 2. ¦ yes ¦ no
 No. The number 21 has the factor 3.⏎So it is composite after all. ¦ no ¦ yes
 x^2 + 1 ¦ 1+x^2
+So we get $x^2 + 1$. ¦ 1+x^2 ¦ 1
+So the prize goes to **Evelyn**. ¦ Evelyn
+I would choose option B. ¦ B
 """
 
 HEDGES = r"""
@@ -130,6 +141,7 @@ $\boxed{3}$ apples, or perhaps $\boxed{4}$ apples ¦ ¦ 3 ‖ 4
 \boxed{3} (or maybe 4) ¦ ¦ 3 ‖ 4
 \boxed{3 = 4} ¦ ¦ 3 ‖ 4
 \boxed{3 \approx 4} ¦ ¦ 4
+\boxed{3 km \approx 4 m} ¦ ¦ 4
 \boxed{\pm 3} ¦ ¦ 3 ‖ -3
 \boxed{x = 3, x = 4} ¦ 3, 4 ¦ 3 ‖ 4
 <answer>3</answer> or <answer>4</answer> ¦ ¦ 3 ‖ 4
@@ -205,6 +217,11 @@ nan ¦ ¦ 0
 2x ¦ x \cdot 2 ¦ 2
 2 ¦ ¦ 2k ‖ 2m ‖ 2\pi ‖ 2i
 2² ¦ 4 ¦ 22 ‖ 2
+$5K ¦ ¦ 5
+(42) ¦ 42
+\sum_{k=1}^{3} k ¦ 6 ¦ 1
+x^2 = -1 ¦ ¦ x^2 + y^2 = -3
+0.0000001x ¦ x/10^7 ¦ 0.0000002x
 5 squared ¦ ¦ 5
 2 thirds ¦ ¦ 2
 5! ¦ 120 ¦ 5
@@ -353,8 +370,12 @@ def test_a_crash_is_no_wrong_answer():
         is_correct("5", 5, comparison=lambda answer, reference: 1 / 0)
 
 
-def test_an_answer_that_runs_out_the_clock_is_wrong():
-    assert not is_correct(r"\boxed{\sum_{k=1}^{99999} k^{k}}", "x + 1")
+def test_an_answer_that_runs_out_the_clock_is_wrong(monkeypatch):
+    monkeypatch.setattr("llenvs.answers.comparison.SECONDS", 0.3)
+    endless = r"\sum_{k=1}^{99999} k^{k}"
+    with pytest.raises(TimeLimitExceeded):
+        run_limited("llenvs.answers.symbolic:equal", endless, "x + 1", seconds=0.3)
+    assert not is_correct(f"<answer>{endless}</answer>", "x + 1")
     assert is_correct(r"\boxed{1 + x}", "x + 1")
 
 
@@ -379,7 +400,28 @@ def test_the_parts():
 FRAGMENTS = st.sampled_from(
     [
         *'{}()[]$*.,:=-/^_%°²½\n \\"٣\ud800',
-        *r"\boxed{ <answer> </answer> #### Answer: A: \frac \text{ \approx 3 4 0 0.5 1,000 e9 x B m pm yes".split(),
+        *[
+            r"\boxed{",
+            r"<answer>",
+            r"</answer>",
+            r"####",
+            r"Answer:",
+            r"A:",
+            r"\frac",
+            r"\text{",
+            r"\approx",
+            r"3",
+            r"4",
+            r"0",
+            r"0.5",
+            r"1,000",
+            r"e9",
+            r"x",
+            r"B",
+            r"m",
+            r"pm",
+            r"yes",
+        ],
         *[" or ", " and ", " is ", "The answer is ", " million", " because ", "two"],
     ]
 )
