@@ -1,0 +1,168 @@
+"""Feedback as an agent may see it: the critique without the reference.
+
+Masking the reference alone would give it away. An agent that wrote "41 or 42" would look which of the two the critique
+lost. So what the agent wrote is kept or masked by the words around it, never by whether it is right, and any other
+mention of the reference takes its rivals with it.
+"""
+
+import re
+from bisect import bisect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from llenvs.answers import final_answer
+from llenvs.core.judge.verdicts import final_text, visible
+from llenvs.core.reward import SignalBundle
+from llenvs.core.state import State
+from llenvs.wrappers.candidates import Candidates, Mention
+
+MASK = "[hidden]"
+
+# How far the words around a mention are read.
+_REACH = 60
+
+_OPENING = r"""(?:[\s*_`"'“‘$€£(\[{:]|\\[a-z]+\{|\\[$(\[]|<answer>)*+"""
+_CLOSING = r"""[*_`"'”’$%)\]}\\]*+"""
+_IS = r"(?:is|are|was|were|be|equals?|[:=])"
+_TRUE_ANSWER = (
+    r"\b(?:(?:correct|right|true|actual|expected|reference|gold)(?: final)?"
+    r" (?:answer|value|result|total|solution|option|choice)|reference|ground[ -]truth)\b"
+)
+_AUTHOR = r"(?:you|(?:the|this|your) (?:response|attempt|draft|author|student|model))"
+
+_STATEMENT = re.compile(
+    rf"(?:{_TRUE_ANSWER}[*_]*(?: (?:should |must |would )?{_IS}| of| says| gives|:)|\bexpected:|\banswer (?:should|must) be)"
+    r"(?!\w)[\s*:]*+(?P<answer>(?:[^\n.,;!?]|[.,](?=\w)){1,200}?)"
+    r"(?= (?:but|not|so|because|since|which|while|whereas|and (?:you|the))\b| ?\[\[|[.,;!?](?!\w)|\n|\Z)",
+    re.I,
+)
+_CONFIRMED = re.compile(rf"{_CLOSING} (?:is|was|would be) (?:the )?(?:correct|right|answer|reference|expected)\b", re.I)
+_RESULT = re.compile(rf"(?:\b{_IS}|[:=]|\b(?:reference|expected|says|get|gives)){_OPENING}\Z", re.I)
+_ATTRIBUTED = re.compile(
+    rf"(?:\b{_AUTHOR}(?: have| has| then| also| \w+ly)? (?:wrote|said|says|gave|gives|got|chose|picked|answered|used"
+    r"|uses|counted|found|claim\w*|state[sd]?|mention\w*|offer\w*|list\w*|added|subtracted|multiplied|divided"
+    r"|calculated|computed)(?: both| either)?"
+    rf"|\byour(?: (?:final|first|second|last|own|intermediate))?(?: \w+(?<!be)(?: of| is| was|,)?)?){_OPENING}\Z",
+    re.I,
+)
+_FAULTED = re.compile(
+    rf"{_CLOSING}(?: \w+)?,? (?:which )?(?:is|are|was|seems|looks) (?:also |both )?"
+    r"(?:wrong|incorrect|too (?:low|high|small|large|big|many|few)|not (?:right|correct|the answer))",
+    re.I,
+)
+_JOINED = re.compile(rf"{_CLOSING}(?: (?:and|or|nor|by|from) | ?[-+*/×÷] ?){_OPENING}")
+_NO_ANSWER = re.compile(
+    r"\[\[[^\s\[\],]{1,8}\]\](?=\W*\Z)|\[\[(?:10|\d(?:\.\d+)?|yes|no)\]\]"
+    r"|\b(?:score|rating|verdict)[*\"]*: ?[*\"]*(?:[\d.]+(?: ?/ ?\d+)?|yes|no)"
+    r"|\b(?:step|line|paragraph|sentence|attempt) \d\d?\b(?![.,]\d)|^ *\d\d?[.)](?= +[*a-z])",
+    re.I | re.M,
+)
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n。]")
+_WORD_BEFORE, _WORD_AFTER = re.compile(r"(\w*)[^\w.!?\n]*\Z"), re.compile(r"[^\w.!?\n]*(\w*)")
+_BETWEEN_MASKS = re.compile(r"[^\w.!?\n]{0,3}")
+
+
+def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = ()) -> list[str]:
+    """The feedback that an agent may see: no errors, none of a judge's thinking, and no reference.
+
+    `drafts` are the agent's responses to the task so far, ending with the one that `rewards` graded.
+    """
+    shown = []
+    for signal in rewards:
+        for feedback in SignalBundle((signal,)).feedback_texts():
+            metadata = signal.metadata or {}
+            text = final_text(str(metadata.get("rationale") or feedback)).partition("<think>")[0].strip()
+            if not ("probabilities" in metadata and len(text.split()) == 1):  # A lone verdict names no answer.
+                text = redact(text, task.reference, task.observation.question, drafts)
+            shown.append(text)
+    return list(filter(None, shown))
+
+
+def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] = ()) -> str:
+    """`feedback` with `reference` masked in any spelling, along with whatever would single it out."""
+    if reference is None or not feedback:
+        return feedback
+    text = visible(feedback)
+    answer = (final_answer(drafts[-1]) or "") if drafts else ""
+    candidates = Candidates(reference, task, answer)
+    statements = [match.span("answer") for match in _STATEMENT.finditer(text)]
+    masked = list(statements) if candidates.in_words else []
+    if mentions := candidates.find(text):
+        critique = _Critique(text, statements)
+        given = {mention.value for mention in candidates.find(task)}
+        written = {mention.value for draft in drafts for mention in candidates.find(draft)}
+        offered = {mention.value for mention in _outermost(candidates.find(answer))}
+        masked += [mention[:2] for mention in critique.to_mask(mentions, given, written, offered)]
+    return _with_masks(text, masked)
+
+
+class _Critique:
+    def __init__(self, text: str, statements: Iterable[tuple[int, int]]) -> None:
+        self.text = text
+        self.stated = _positions(statements)
+        self.harmless = _positions(match.span() for match in _NO_ANSWER.finditer(text))
+        self.sentence_ends = [match.end() for match in _SENTENCE_END.finditer(text)]
+
+    def to_mask(self, mentions: list[Mention], given: set[Any], written: set[Any], offered: set[Any]) -> list[Mention]:
+        """`given` are the values in the task, `written` those in any draft, and `offered` those in the last answer."""
+        masked, undecided = [], []
+        quoted_up_to = None
+        for mention in mentions:
+            own = offered == {mention.value}
+            if mention.start in self.stated or _CONFIRMED.match(self.text, mention.end):
+                masked.append(mention)
+            elif mention.start in self.harmless:
+                continue
+            elif mention.value in written and self._quotes_agent(mention, quoted_up_to, own):
+                quoted_up_to = mention.end
+            elif own or (mention.value in written and mention.value not in given):
+                masked.append(mention)
+            else:
+                undecided.append(mention)
+        # Rivals of a secret share its sentence or a neighbouring word, or come from the task as it does.
+        traits = [self._traits(mention, given) for mention in undecided]
+        telling = set().union(*(each for mention, each in zip(undecided, traits, strict=True) if mention.secret))
+        return masked + [mention for mention, each in zip(undecided, traits, strict=True) if each & telling]
+
+    def _quotes_agent(self, mention: Mention, quoted_up_to: int | None, own: bool) -> bool:
+        """Whether the critique only repeats what the agent wrote, and does not put it forward as the answer."""
+        if self._before(_ATTRIBUTED, mention) or _FAULTED.match(self.text, mention.end):
+            return True
+        if quoted_up_to is not None and _JOINED.fullmatch(self.text, quoted_up_to, mention.start):
+            return True
+        return own and not self._before(_RESULT, mention)
+
+    def _traits(self, mention: Mention, given: set[Any]) -> set[Any]:
+        before, after = self._before(_WORD_BEFORE, mention), _WORD_AFTER.match(self.text, mention.end)
+        traits = {
+            ("sentence", bisect(self.sentence_ends, mention.start)),
+            ("before", before and before[1].lower()),
+            ("after", after and after[1].lower()),
+        }
+        return traits | {"given"} if mention.value in given else traits
+
+    def _before(self, pattern: re.Pattern[str], mention: Mention) -> re.Match[str] | None:
+        return pattern.search(self.text, max(0, mention.start - _REACH), mention.start)
+
+
+def _positions(spans: Iterable[tuple[int, int]]) -> set[int]:
+    return {position for span in spans for position in range(*span)}
+
+
+def _outermost(mentions: Iterable[Mention]) -> list[Mention]:
+    outer: list[Mention] = []
+    for mention in sorted(mentions, key=lambda each: (each.start, -each.end)):
+        if not outer or mention.end > outer[-1].end:
+            outer.append(mention)
+    return outer
+
+
+def _with_masks(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Masks with only punctuation between them become one, which hides the shape of a list or a formula."""
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if not pieces or (start > position and not _BETWEEN_MASKS.fullmatch(text, position, start)):
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
