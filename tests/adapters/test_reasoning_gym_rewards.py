@@ -64,6 +64,10 @@ def test_a_grid_needs_no_tags(form):
     assert signal("rotate_matrix", form % "1 2\n3 4", "4").reward == 0
 
 
+def test_a_json_object_may_be_boxed():
+    assert signal("codeio", r'So \boxed{{"a": 1}}', '{"a": 1}').reward == 1
+
+
 HANOI = {"num_disks": 1, "num_pegs": 3, "start_peg": 1, "target_peg": 3}
 LOGIC = {"premises": ["P", "(P → Q)"], "variables": ["P", "Q", "R"]}
 SURVO = {"puzzle": [[0, 0, 5], [0, 0, 5], [5, 5, 10]], "candidate_numbers": [1, 4, 4, 1]}

@@ -11,6 +11,7 @@ from llenvs.answers.notation import plain
 
 _CELL = re.compile(r"""[^\s,;\[\]'"`]+""")
 _ROW_END = re.compile(r"[\n;\]]")
+_FIRST_KEY = re.compile(r'"\w+":')
 _DECIMAL = re.compile(r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?")
 
 
@@ -26,6 +27,8 @@ def rows(text: str) -> list[list[Any]]:
 
 def read_data(text: str) -> Any:
     """A JSON value, or the same thing as Python writes it."""
+    if _FIRST_KEY.match(text):  # A box takes an object's braces for its own.
+        text = f"{{{text}}}"
     try:
         return json.loads(text)
     except ValueError:
