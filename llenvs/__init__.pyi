@@ -3,8 +3,17 @@ from .core.environment import StepResult as StepResult
 from .core.failures import JudgeFailureError as JudgeFailureError
 from .core.function_reward import FunctionReward as FunctionReward
 from .core.judge import JUDGE_TEMPLATES as JUDGE_TEMPLATES
+from .core.judge import Comparison as Comparison
+from .core.judge import Criterion as Criterion
+from .core.judge import GroupJudge as GroupJudge
+from .core.judge import JudgeCascade as JudgeCascade
+from .core.judge import JudgeGate as JudgeGate
+from .core.judge import JudgePanel as JudgePanel
 from .core.judge import JudgePromptTemplate as JudgePromptTemplate
 from .core.judge import JudgeReward as JudgeReward
+from .core.judge import PairwiseJudge as PairwiseJudge
+from .core.judge import RubricJudge as RubricJudge
+from .core.judge import StepJudge as StepJudge
 from .core.judge import extract_judge_score as extract_judge_score
 from .core.registry import environment_registry as environment_registry
 from .core.reward import RewardFunction as RewardFunction

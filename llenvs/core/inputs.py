@@ -56,11 +56,19 @@ def as_action(response: Response) -> Action:
     return Action(render_messages([_spoken(turn) for turn in turns]))
 
 
-def in_sample(state: State, action: Action, rate: float) -> bool:
+def split_transcript(messages: Sequence[Message]) -> tuple[Question, Response]:
+    """The turns before the assistant's first, and the rest."""
+    roles = [turn["role"] for turn in _turns(messages, "transcript")]
+    if "assistant" not in roles:
+        raise InputError("The transcript has no assistant turn, so there is nothing to grade.")
+    return messages[: roles.index("assistant")], messages[roles.index("assistant") :]
+
+
+def in_sample(question: str, response: str, rate: float) -> bool:
     """Whether a response is among a share `rate` of all responses: the same ones in any order, batch or process."""
     if not 0 < rate <= 1:
         raise InputError(f"sample must be above 0 and at most 1, not {rate!r}.")
-    text = f"{state.observation.prompt}\0{action.text}".encode(errors="replace")
+    text = f"{question}\0{response}".encode(errors="replace")
     return int.from_bytes(hashlib.sha256(text).digest()[:8]) < rate * 2**64
 
 

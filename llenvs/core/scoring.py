@@ -1,33 +1,77 @@
 """The one scoring path: a batch of transitions and some rewards in, a bundle for each transition out."""
 
+import asyncio
 import inspect
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from llenvs.bridge import blocking, gather, map_concurrently
 from llenvs.core.reward import RewardFunction, Signal, SignalBundle
 from llenvs.core.state import Transition
-from llenvs.errors import InputError
+from llenvs.errors import InputError, check_choice
+
+EARLIER_SIGNALS = "signals"
+"""A reward that names others in `depends_on` finds their signals, by name, under this key of `next_state.metadata`."""
+
+
+def as_reward(reward: Any) -> RewardFunction:
+    if not isinstance(reward, RewardFunction):
+        raise InputError(
+            f"{reward!r} is no reward: it needs name, reward_type and compute. Wrap a function in FunctionReward."
+        )
+    return reward
+
+
+def dependencies(reward: RewardFunction) -> Sequence[str]:
+    return getattr(reward, "depends_on", ())
 
 
 def check_rewards(rewards: Iterable[RewardFunction]) -> tuple[RewardFunction, ...]:
-    """`rewards` as a tuple, once each is a reward function with a name of its own."""
-    checked = tuple(rewards)
-    names: set[str] = set()
+    """`rewards` as a tuple, once each is a reward function with a name of its own, and all that it waits for."""
+    checked = tuple(map(as_reward, rewards))
+    waits: dict[str, Sequence[str]] = {}
     for reward in checked:
-        if not isinstance(reward, RewardFunction):
-            raise InputError(
-                f"{reward!r} is no reward: it needs name, reward_type and compute. Wrap a function in FunctionReward."
-            )
-        if reward.name in names:
+        if reward.name in waits:
             raise InputError(f"Two rewards are named {reward.name!r}. Give each its own name.")
-        names.add(reward.name)
+        waits[reward.name] = dependencies(reward)
+    for name, awaited in waits.items():
+        for each in awaited:
+            check_choice(f"signal for {name!r} to wait for:", each, waits)
+    try:
+        TopologicalSorter(waits).prepare()
+    except CycleError as error:
+        raise InputError(f"Rewards wait for each other: {' -> '.join(error.args[1])}. Drop one gate.") from None
     return checked
 
 
 async def score_transitions(rewards: Sequence[RewardFunction], transitions: Sequence[Transition]) -> list[SignalBundle]:
-    """Run every reward on every transition, all at once. An exception in a reward is raised."""
-    columns = await gather(*(compute_signals(reward, transitions) for reward in rewards))
-    return [SignalBundle(row) for row in zip(*columns, strict=True)] or [SignalBundle() for _ in transitions]
+    """Run every reward on every transition, all at once but for `depends_on`. An exception in a reward is raised."""
+    finished = {reward.name: asyncio.Event() for reward in rewards}
+    columns: dict[str, list[Signal]] = {}
+
+    async def score(reward: RewardFunction) -> list[Signal]:
+        awaited = [name for name in dependencies(reward) if name in finished]
+        for name in awaited:
+            await finished[name].wait()
+        given = _with_signals(transitions, {name: columns[name] for name in awaited}) if awaited else transitions
+        signals = columns[reward.name] = await compute_signals(reward, given)
+        finished[reward.name].set()
+        return signals
+
+    rows = zip(*await gather(*map(score, rewards)), strict=True)
+    return [SignalBundle(row) for row in rows] or [SignalBundle() for _ in transitions]
+
+
+def _with_signals(transitions: Sequence[Transition], columns: dict[str, list[Signal]]) -> list[Transition]:
+    informed = []
+    for row, (state, action, after) in enumerate(transitions):
+        signals = {name: column[row] for name, column in columns.items()}
+        informed.append(
+            Transition(state, action, replace(after, metadata={**after.metadata, EARLIER_SIGNALS: signals}))
+        )
+    return informed
 
 
 async def compute_signals(reward: RewardFunction, transitions: Sequence[Transition]) -> list[Signal]:

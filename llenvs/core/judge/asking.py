@@ -1,6 +1,6 @@
 """Getting a verdict out of a model, and what to do when it gives none."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -48,6 +48,12 @@ class Answer(Generic[V]):
     error: str | None = None
     fault: Literal["judge", "fatal", "response"] = "judge"
     calls: CallList = field(default_factory=CallList)
+
+
+def gravest(answers: Iterable[Answer[V]]) -> Answer[V]:
+    """Of the answers behind one judgment, the one without a verdict that decides how it ends."""
+    unanswered = (answer for answer in answers if answer.verdict is None)
+    return max(unanswered, key=lambda answer: ("judge", "response", "fatal").index(answer.fault))
 
 
 class Asker:

@@ -4,18 +4,23 @@ import asyncio
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 from llenvs.bridge import map_concurrently, on_loop, run_sync
-from llenvs.core.inputs import Question, Response, in_sample, make_transitions
+from llenvs.core.inputs import Question, Response, in_sample, make_transitions, split_transcript
 from llenvs.core.judge.asking import Answer, Asker
 from llenvs.core.log import Log, LogSetting, step_record
 from llenvs.core.reward import CallList, RewardType, Signal, SignalBundle
 from llenvs.core.state import Action, State, Transition
 from llenvs.errors import InputError, check_choice
 from llenvs.inference.health import one_batch
+from llenvs.inference.types import Message
 from llenvs.text import opens_thinking, without_thinking
+
+T = TypeVar("T")
+
+PAST_DEADLINE = "The batch's deadline passed before the verdict came."
 
 logger = logging.getLogger("llenvs")
 
@@ -34,6 +39,8 @@ class Judge(ABC):
 
     reward_range: tuple[float, float] = (0.0, 1.0)
     askers: Sequence[Asker] = ()
+    needs_groups = False
+    """Rewards are relative, so all the responses to a task must come in one batch."""
 
     def __init__(
         self,
@@ -77,11 +84,7 @@ class Judge(ABC):
                 return response
             if until is None:
                 return await self._judge(transition.state, response)
-            try:
-                async with asyncio.timeout_at(until):
-                    return await self._judge(transition.state, response)
-            except TimeoutError:
-                return self._failed("The batch's deadline passed before the verdict came.")
+            return await before(until, self._judge(transition.state, response)) or self._failed(PAST_DEADLINE)
 
         return await map_concurrently(judge, transitions)
 
@@ -91,6 +94,13 @@ class Judge(ABC):
 
     async def ascore(self, question: Question, response: Response, ground_truth: Any = None, **columns: Any) -> Signal:
         return (await self.ascore_batch([question], [response], [ground_truth], rows=[columns]))[0]
+
+    def score_transcript(self, messages: Sequence[Message], ground_truth: Any = None, **columns: Any) -> Signal:
+        """Judge a whole conversation: all from the assistant's first turn on is the response, tool calls included."""
+        return run_sync(self.ascore_transcript(messages, ground_truth, **columns))
+
+    async def ascore_transcript(self, messages: Sequence[Message], ground_truth: Any = None, **columns: Any) -> Signal:
+        return await self.ascore(*split_transcript(messages), ground_truth, **columns)
 
     def score_batch(
         self,
@@ -120,7 +130,7 @@ class Judge(ABC):
         transitions = make_transitions(questions, responses, ground_truths, rows)
         if sample == 1:
             return await self.acompute_batch(transitions, deadline=deadline)
-        chosen = [in_sample(state, action, sample) for state, action, _ in transitions]
+        chosen = [in_sample(state.observation.prompt, action.text, sample) for state, action, _ in transitions]
         wanted = [transition for transition, keep in zip(transitions, chosen, strict=True) if keep]
         signals = iter(await self.acompute_batch(wanted, deadline=deadline))
         return [next(signals) if keep else self._signal(None, None, {"sampled": False}) for keep in chosen]
@@ -164,6 +174,16 @@ class Judge(ABC):
             return self._worst({"skipped": "unfinished thinking"}, "The thinking never ended, so no answer was given.")
         return response
 
+    def _answer_given(self, state: State, action: Action) -> str | Signal:
+        """Like `_graded_text`, for judges that compare. A blank response could otherwise win a tie by its position."""
+        response = Judge._graded_text(self, state, action)
+        if isinstance(response, str) and not response.strip():
+            return self._no_answer({})
+        return response
+
+    def _no_answer(self, metadata: dict[str, Any]) -> Signal:
+        return self._worst({**metadata, "skipped": "no answer"}, "The response gives no answer.")
+
     def _signal(
         self, reward: float | None, feedback: str | None, metadata: dict[str, Any], failed: bool = False
     ) -> Signal:
@@ -181,6 +201,15 @@ class Judge(ABC):
         if answer.fault == "response":
             return self._worst({**metadata, "error": error}, error)
         return self._failed(error, fatal=answer.fault == "fatal", **metadata)
+
+
+async def before(until: float | None, work: Awaitable[T]) -> T | None:
+    """The result of `work`, or None if the loop's clock reaches `until` first."""
+    try:
+        async with asyncio.timeout_at(until):
+            return await work
+    except TimeoutError:
+        return None
 
 
 def usage_metadata(calls: CallList) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """One judge, one response, one score."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from llenvs.core.judge.asking import Asker, Form
@@ -13,8 +11,8 @@ from llenvs.core.judge.builtin_templates import (
     verdict_request,
 )
 from llenvs.core.judge.expected import Distribution, read_distribution, verdict_choices
-from llenvs.core.judge.json_objects import json_objects
 from llenvs.core.judge.prompter import Prompter
+from llenvs.core.judge.structured import TEXT, last_object, object_schema
 from llenvs.core.judge.templates import JudgePromptTemplate
 from llenvs.core.judge.verdicts import Verdict, checked_score, final_text, read_score, read_yes_no
 from llenvs.core.reward import Signal
@@ -89,7 +87,7 @@ class JudgeReward(Judge):
                 return self._failed(f"{built_in.name} needs a reference answer, and this task has none.", **metadata)
             metadata["reference_missing"] = True
         if built_in and built_in.needs_an_answer and _says_nothing(response, reference):
-            return self._worst({**metadata, "skipped": "no answer"}, "The response gives no answer.")
+            return self._no_answer(metadata)
 
         prompt = self._prompter.prompt(state, reference, response)
         answer = await self._asker.ask(prompt, self._form)
@@ -100,7 +98,7 @@ class JudgeReward(Judge):
         if isinstance(verdict, Distribution):
             metadata["probabilities"], metadata["verdict_mass"] = verdict
         if self._format == "json":
-            metadata["rationale"] = _rationale(answer.text)
+            metadata["rationale"] = (last_object(answer.text, ["score"]) or {}).get("rationale")
         metadata["raw_score"] = raw = verdict.mean if isinstance(verdict, Distribution) else verdict
         low, high = self.score_range
         score = min(max(raw, low), high)
@@ -129,13 +127,4 @@ def _says_nothing(response: str, reference: Any) -> bool:
 
 def _json_schema(yes_no: bool) -> dict[str, Any]:
     score = {"type": "string", "enum": ["yes", "no"]} if yes_no else {"type": "number"}
-    properties = {"rationale": {"type": "string"}, "score": score}
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _rationale(reply: str) -> str | None:
-    text = final_text(reply)
-    for found in reversed(list(json_objects(text))):
-        with suppress(ValueError, KeyError, RecursionError):
-            return str(json.loads(text[found.start : found.end], strict=False)["rationale"])
-    return None
+    return object_schema({"rationale": TEXT, "score": score})

@@ -67,11 +67,17 @@ def resolve_template(template: str | JudgePromptTemplate) -> JudgePromptTemplate
     return JUDGE_TEMPLATES[template]
 
 
-def _example(example: Mapping[str, Any], scale: tuple[float, float], verdict: VerdictFormat, yes_no: bool) -> str:
+def check_example(example: Mapping[str, Any], required: Sequence[str]) -> None:
+    if not isinstance(example, Mapping):
+        raise InputError(f"examples must be a list of mappings with {', '.join(required)}, not of {example!r:.60}.")
     for key in example:
-        check_choice("key of an example", key, ["question", "response", "ground_truth", "score", "rationale"])
-    if missing := [key for key in ("question", "response", "score") if example.get(key) is None]:
+        check_choice("key of an example", key, [*required, "ground_truth", "rationale"])
+    if missing := [key for key in required if example.get(key) is None]:
         raise InputError(f"An example lacks its {missing[0]}.")
+
+
+def _example(example: Mapping[str, Any], scale: tuple[float, float], verdict: VerdictFormat, yes_no: bool) -> str:
+    check_example(example, ["question", "response", "score"])
     score, rationale = example["score"], example.get("rationale") or ""
     if yes_no:
         score = {"yes": 1, "no": 0}.get(str(score).lower(), score)

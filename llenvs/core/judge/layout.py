@@ -1,0 +1,45 @@
+"""The prompt of a judge that looks at several responses or several criteria."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llenvs.core.judge.asking import Prompt
+from llenvs.core.judge.builtin_templates import (
+    LENGTH_RULE,
+    QUESTION_BLOCK,
+    REFERENCE_BLOCK,
+    SECRECY_RULE,
+    SYSTEM_PROMPT,
+)
+from llenvs.core.judge.fencing import RESPONSE_TAG, escape_tags, fence
+from llenvs.core.judge.templates import fill, reference_text
+from llenvs.core.state import State
+
+MERITS = "Weigh whether each does what the task asks, then its accuracy, then its use to the person who set the task."
+ORDER_RULE = "The order in which they are shown means nothing."
+
+
+class Layout:
+    """Rules, the task, any reference, the graded text, then the request: what a group shares comes first.
+
+    A user's `template` replaces all of that.
+    """
+
+    def __init__(
+        self, rules: str, graded: str, request: str, template: str | None = None, system_prompt: str | None = None
+    ) -> None:
+        self.system_prompt = SYSTEM_PROMPT if system_prompt is None else system_prompt
+        rules = f"{rules}\n{LENGTH_RULE}"
+        trust = f"Take the reference answer as true. {SECRECY_RULE}"
+        self._plain = template or "\n\n".join([rules, QUESTION_BLOCK, graded, request])
+        self._guided = template or "\n\n".join([f"{rules} {trust}", QUESTION_BLOCK, REFERENCE_BLOCK, graded, request])
+
+    def prompt(self, state: State, reference: Any, values: Mapping[str, str], graded: Sequence[str]) -> Prompt:
+        """`values` are ready for a prompt, and `graded` are those of them that the policy wrote."""
+        task = {"question": escape_tags(state.observation.question), "ground_truth": reference_text(reference)}
+        template = self._plain if reference is None else self._guided
+        return Prompt(self.system_prompt, fill(template, {**task, **values}, state.row), graded)
+
+
+def fence_as(label: str, response: str) -> str:
+    return fence(response, f"{RESPONSE_TAG}_{label.lower()}")

@@ -1,0 +1,131 @@
+"""One pair of responses, put to a model in both orders."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from llenvs.bridge import gather
+from llenvs.core.judge.asking import Answer, Asker, Form, Prompt
+from llenvs.core.judge.builtin_templates import QUESTION_BLOCK, REFERENCE_BLOCK, SYSTEM_PROMPT
+from llenvs.core.judge.comparing import Winner
+from llenvs.core.judge.layout import MERITS, ORDER_RULE, Layout, fence_as
+from llenvs.core.judge.prompter import check_example
+from llenvs.core.judge.structured import TEXT, last_object, object_schema
+from llenvs.core.judge.templates import as_text
+from llenvs.core.judge.verdicts import final_text
+from llenvs.core.state import Observation, State
+from llenvs.errors import InputError
+from llenvs.inference.types import Completion
+from llenvs.text import to_json
+
+POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
+_SWAPPED: dict[Winner, Winner] = {"a": "b", "b": "a", "tie": "tie"}
+_RESPONSES = "Response A:\n{response_a}\n\nResponse B:\n{response_b}"
+_REQUEST = (
+    'Reply with one JSON object only, with the keys "rationale" (a few sentences) and then "winner" '
+    '("A" or "B", or "tie" if neither is better).'
+)
+_SCHEMA = object_schema({"rationale": TEXT, "winner": {"type": "string", "enum": ["A", "B", "tie"]}})
+
+
+class Choice(NamedTuple):
+    """`winner` names a position: "a" is the response shown first."""
+
+    winner: Winner
+    rationale: str
+
+
+class Match(NamedTuple):
+    """The answers with a shown first, and with b shown first."""
+
+    forward: Answer[Choice]
+    backward: Answer[Choice]
+
+    @property
+    def orders(self) -> tuple[Winner | None, Winner | None]:
+        forward, backward = self.forward.verdict, self.backward.verdict
+        return forward.winner if forward else None, _SWAPPED[backward.winner] if backward else None
+
+    @property
+    def winner(self) -> Winner | None:
+        forward, backward = self.orders
+        return None if forward is None or backward is None else forward if forward == backward else "tie"
+
+    @property
+    def consistent(self) -> bool:
+        return self.winner is not None and len(set(self.orders)) == 1
+
+    @property
+    def rationale(self) -> str:
+        forward, backward = (answer.verdict.rationale if answer.verdict else "" for answer in self)
+        return forward if self.consistent else f"The two orders disagreed. {forward} With A and B swapped: {backward}"
+
+
+class Referee:
+    """The prompt and the reader for pairs. `PairwiseJudge` describes the arguments."""
+
+    def __init__(
+        self,
+        asker: Asker,
+        instructions: str | None = None,
+        system_prompt: str | None = None,
+        template: str | None = None,
+        verdict_reader: Callable[[str], str | None] | None = None,
+        examples: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        if template is not None:
+            if instructions is not None:
+                raise InputError("A template is the whole prompt. Put the instructions in it.")
+            for placeholder in ("{response_a}", "{response_b}"):
+                if placeholder not in template:
+                    raise InputError(f"The template has no {placeholder}, so the judge would not see it. Add it.")
+            if verdict_reader is None:
+                template = f"{template}\n\n{_REQUEST}"
+        rules = f"Decide which of two responses to the task is better. {instructions or MERITS} {ORDER_RULE}"
+        system = [SYSTEM_PROMPT if system_prompt is None else system_prompt, *map(_example, examples)]
+        self._layout = Layout(rules, _RESPONSES, _REQUEST, template, "\n\n".join(filter(None, system)))
+        self._asker, self._verdict_reader = asker, verdict_reader
+        request, schema = ("Use the form asked for above.", None) if verdict_reader else (_REQUEST, _SCHEMA)
+        self._form = Form(self._read, f"Now give your verdict alone. {request}", json_schema=schema)
+
+    async def play(self, state: State, reference: Any, a: str, b: str, *, b_is_graded: bool = True) -> Match:
+        """`b_is_graded` is false for a baseline, which is not the policy's to answer for."""
+        forward = self.ask(state, reference, a, b, "ab" if b_is_graded else "a")
+        backward = self.ask(state, reference, b, a, "ab" if b_is_graded else "b")
+        return Match(*await gather(forward, backward))
+
+    async def ask(self, state: State, reference: Any, first: str, second: str, graded: str) -> Answer[Choice]:
+        """One order. `graded` holds the labels of the responses that the policy wrote."""
+        return await self._asker.ask(_prompt(self._layout, state, reference, first, second, graded), self._form)
+
+    def _read(self, reply: Completion) -> Choice | None:
+        if self._verdict_reader:
+            rationale = final_text(reply.text).strip()
+            winner = _position(self._verdict_reader(rationale))
+        else:
+            verdict = last_object(reply.text, ["winner"]) or {}
+            winner, rationale = _position(verdict.get("winner")), as_text(verdict.get("rationale") or "")
+        return Choice(winner, rationale) if winner else None
+
+
+def _position(label: Any) -> Winner | None:
+    name = str(label).strip().lower().removeprefix("response ")
+    return next((winner for winner in POINTS if winner == name), None)
+
+
+def _prompt(layout: Layout, state: State, reference: Any, first: str, second: str, graded: str = "") -> Prompt:
+    values = {"response_a": fence_as("a", first), "response_b": fence_as("b", second)}
+    return layout.prompt(state, reference, values, [values[f"response_{label}"] for label in graded])
+
+
+def _example(example: Mapping[str, Any]) -> str:
+    check_example(example, ["question", "a", "b", "winner"])
+    if (winner := _position(example["winner"])) is None:
+        raise InputError(f"An example's winner must be a, b or tie, not {example['winner']!r}.")
+    reference = example.get("ground_truth")
+    blocks = ["A judged example:", QUESTION_BLOCK, *([] if reference is None else [REFERENCE_BLOCK]), _RESPONSES]
+    state = State(Observation(as_text(example["question"])))
+    layout = Layout("", "", "", "\n".join(blocks))
+    shown = _prompt(layout, state, reference, as_text(example["a"]), as_text(example["b"])).text
+    reply = {"rationale": example.get("rationale") or "", "winner": winner if winner == "tie" else winner.upper()}
+    return f"{shown}\nThe right reply: {to_json(reply)}"
