@@ -29,6 +29,7 @@ _SCALE = "|".join(_SCALES)
 
 NUMBER = re.compile(
     rf"""
+    (?=[-−–\d.\\¼-¾⅐-⅞])
     (?P<sign>(?<![\w)\]}}%])[-−–](?:\\?[{CURRENCY_SIGNS}])?)?
     (?:
         (?:(?P<whole>\d++)\ ?)?
