@@ -1,3 +1,7 @@
+from .answers import FormatReward as FormatReward
+from .answers import LengthPenalty as LengthPenalty
+from .answers import is_correct as is_correct
+from .config import load_config as load_config
 from .core.environment import Environment as Environment
 from .core.environment import StepResult as StepResult
 from .core.failures import JudgeFailureError as JudgeFailureError
@@ -33,3 +37,4 @@ from .inference.backends.local import LocalBackend as LocalBackend
 from .inference.cost import Budget as Budget
 from .inference.cost import Prices as Prices
 from .inference.types import SamplingParams as SamplingParams
+from .wrappers import IterativeEnvironment as IterativeEnvironment

@@ -1,5 +1,10 @@
 import json
 import os
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,3 +33,23 @@ def data_dir():
 @pytest.fixture(scope="session")
 def data_rows(data_dir):
     return lambda name: [json.loads(line) for line in (data_dir / f"{name}.jsonl").read_bytes().splitlines()]
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    """The address of a real llama-server. Opt in by naming the program and a model file."""
+    program, model = os.environ.get("LLENVS_LLAMA_SERVER"), os.environ.get("LLENVS_GGUF")
+    if not (program and model):
+        pytest.skip("LLENVS_LLAMA_SERVER and LLENVS_GGUF are not set")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "8192", "-np", "2"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(600):
+                with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+                    break
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()

@@ -70,6 +70,9 @@ class ReplyCache:
             return _replayed(self._recent[key])
         store = _run_store.get() if isinstance(setting, bool) else self._store(setting)
         if store is not None and (stored := self._read(store, key)) is not None:
+            if isinstance(setting, bool):  # The run paid for it before it was stopped, and has yet to count it.
+                self._remember(key, stored, None)
+                return stored
             return _replayed(stored)
 
         self._followers[key] = []

@@ -19,7 +19,7 @@ from llenvs.inference.errors import (
 )
 from llenvs.inference.health import Health, began
 from llenvs.inference.hedging import Hedger
-from llenvs.inference.limiter import Pace
+from llenvs.inference.limiter import Lane, Pace
 from llenvs.inference.types import Completion, Request, SamplingParams
 
 DEFAULT_TIMEOUT = 600.0
@@ -63,6 +63,7 @@ class Transport(Protocol):
 class Dispatcher:
     def __init__(self, urls: Sequence[str], transport: Transport, traffic: Traffic) -> None:
         self._endpoints = [Endpoint.at(url) for url in urls]
+        self._lanes = {endpoint: Lane(traffic.max_concurrency) for endpoint in self._endpoints}
         self._transport = transport
         self._traffic = traffic
         self._health = Health(" and ".join(urls), self._probe, traffic.outage_wait)
@@ -98,8 +99,8 @@ class Dispatcher:
         health = self._health
         health.check(since)
         endpoint = self._endpoints[0] if len(self._endpoints) == 1 else self._emptiest()
-        limiter = endpoint.limiter
-        load = await limiter.acquire(min(self._traffic.max_concurrency, endpoint.most_connections), urgent)
+        limiter, lane = endpoint.limiter, self._lanes[endpoint]
+        load = await limiter.acquire(lane, urgent)
         try:
             if health.recovery is not None:
                 await asyncio.shield(health.recovery)
@@ -124,7 +125,7 @@ class Dispatcher:
             limiter.succeeded(load)
             return reply
         finally:
-            limiter.release()
+            limiter.release(lane)
 
     async def _send(self, endpoint: Endpoint, request: Request) -> Completion:
         health, timeout = self._health, self._traffic.timeout

@@ -15,7 +15,6 @@ class Endpoint:
         self.requests: Pace | None = None
         self.tokens: Pace | None = None
         self.avoid_until = 0.0
-        self.most_connections = sys.maxsize
 
     @staticmethod
     def at(url: str) -> "Endpoint":
@@ -25,7 +24,7 @@ class Endpoint:
             endpoint = endpoints[url] = Endpoint(url)
             share = max(1, process_local(_spare_files) // len(endpoints))
             for each in endpoints.values():
-                each.most_connections = share
+                each.limiter.most_connections = share
         return endpoint
 
 

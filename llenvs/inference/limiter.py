@@ -1,6 +1,7 @@
 """Finding how many calls a server takes at once, and pacing them."""
 
 import asyncio
+import sys
 import time
 from collections import deque
 
@@ -8,6 +9,15 @@ INITIAL_LIMIT = 32
 FIRST_RAMP_STEP, RAMP_STEP = 0.04, 0.02
 GROWTH_PER_SUCCESS = 1 / 32
 SHORTEST_PAUSE = 0.1
+
+
+class Lane:
+    """One backend's share of a limiter. Lanes take turns, so a policy's queue does not hold up the judge's."""
+
+    def __init__(self, ceiling: int) -> None:
+        self.ceiling = ceiling
+        self.in_flight = 0
+        self.waiting: deque[asyncio.Future[int]] = deque()
 
 
 class Limiter:
@@ -20,34 +30,41 @@ class Limiter:
 
     def __init__(self) -> None:
         self.limit: float = INITIAL_LIMIT
-        self.in_flight = 0
-        self._waiting: deque[tuple[asyncio.Future[int], int]] = deque()
+        self.most_connections = sys.maxsize
+        self._in_flight = self._waiting = 0
+        self._lanes: deque[Lane] = deque()
+        self._ceiling = 0
         self._successes_until_ramp = 0
         self._paused_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def fullness(self) -> float:
-        return (self.in_flight + len(self._waiting)) / self.limit
+        return (self._in_flight + self._waiting) / self.limit
 
-    async def acquire(self, ceiling: int, urgent: bool = False) -> int:
-        """Wait until fewer than `ceiling` calls are in flight and the limit allows one more. Returns the new load."""
-        if not self._waiting and self._has_room(ceiling):
-            self.in_flight += 1
-            return self.in_flight
+    async def acquire(self, lane: Lane, urgent: bool = False) -> int:
+        """Wait for room, and return the number of calls then in flight."""
+        if lane not in self._lanes:
+            self._lanes.append(lane)
+            self._ceiling = max(self._ceiling, lane.ceiling)
+        if not lane.waiting and lane.in_flight < lane.ceiling and self._has_room():
+            return self._enter(lane)
         turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        (self._waiting.appendleft if urgent else self._waiting.append)((turn, ceiling))
+        (lane.waiting.appendleft if urgent else lane.waiting.append)(turn)
+        self._waiting += 1
         if self._timer is None:
             self._schedule(FIRST_RAMP_STEP)
         try:
             return await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
-                self.release()
+                self.release(lane)
             raise
 
-    def release(self) -> None:
-        self.in_flight -= 1
+    def release(self, lane: Lane) -> None:
+        self._in_flight -= 1
+        lane.in_flight -= 1
+        self._retire_if_idle(lane)
         self._admit()
 
     def succeeded(self, load: int) -> None:
@@ -56,14 +73,14 @@ class Limiter:
             self._successes_until_ramp -= 1
             if load > self.limit:  # The server did hold that many, so the last cut was not about load.
                 self.limit += 1
-            elif self.in_flight + 1 > self.limit:
+            elif self._in_flight + 1 > self.limit:
                 self.limit += GROWTH_PER_SUCCESS
 
     def overloaded(self, retry_after: float | None) -> None:
         """A call was rejected or timed out. Call before `release`."""
-        self.limit = max(1, min(self.limit, self.in_flight - 1))
+        self.limit = max(1, min(self.limit, self._in_flight - 1))
         self._successes_until_ramp = max(128, 4 * int(self.limit))
-        if self.in_flight == 1:  # Even one call is too many, so the server limits the rate and not the load.
+        if self._in_flight == 1:  # Even one call is too many, so the server limits the rate and not the load.
             self.pause(max(retry_after or 0, SHORTEST_PAUSE))
             self.restart_ramp()
 
@@ -73,18 +90,35 @@ class Limiter:
     def restart_ramp(self) -> None:
         self._successes_until_ramp = 0
 
-    def _has_room(self, ceiling: int) -> bool:
-        return self.in_flight < ceiling and self.in_flight + 1 <= self.limit and time.monotonic() >= self._paused_until
+    def _has_room(self) -> bool:
+        most = min(self.limit, self._ceiling, self.most_connections)
+        return self._in_flight + 1 <= most and time.monotonic() >= self._paused_until
+
+    def _enter(self, lane: Lane) -> int:
+        lane.in_flight += 1
+        self._in_flight += 1
+        return self._in_flight
 
     def _admit(self) -> None:
-        while self._waiting:
-            turn, ceiling = self._waiting[0]
-            if not turn.done():
-                if not self._has_room(ceiling):
-                    return
-                self.in_flight += 1
-                turn.set_result(self.in_flight)
-            self._waiting.popleft()
+        passed_over = 0
+        while self._waiting and passed_over < len(self._lanes) and self._has_room():
+            lane = self._lanes[0]
+            self._lanes.rotate(-1)
+            if not lane.waiting or lane.in_flight >= lane.ceiling:
+                passed_over += 1
+                continue
+            turn, passed_over = lane.waiting.popleft(), 0
+            self._waiting -= 1
+            if turn.cancelled():
+                self._retire_if_idle(lane)
+            else:
+                turn.set_result(self._enter(lane))
+
+    def _retire_if_idle(self, lane: Lane) -> None:
+        """All lanes together stay under the highest ceiling among those in use."""
+        if not lane.in_flight and not lane.waiting:
+            self._lanes.remove(lane)
+            self._ceiling = max((each.ceiling for each in self._lanes), default=0)
 
     def _schedule(self, delay: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(delay, self._tick, time.monotonic(), time.thread_time())
@@ -92,8 +126,8 @@ class Limiter:
     def _tick(self, since: float, cpu_before: float) -> None:
         # While this thread is the bottleneck, more connections would only slow it.
         idle = time.thread_time() - cpu_before < 0.5 * (time.monotonic() - since)
-        if self._waiting and idle and self._successes_until_ramp <= 0 and self.in_flight + 1 > self.limit:
-            self.limit = max(self.limit, min(2 * self.limit, self._waiting[0][1]))
+        if self._waiting and idle and self._successes_until_ramp <= 0 and self._in_flight + 1 > self.limit:
+            self.limit *= 2
         self._admit()
         self._timer = None
         if self._waiting:

@@ -5,8 +5,9 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,14 @@ REMEMBERED_CHARACTERS = 16_000_000
 ROWS_PER_STATEMENT = 128
 
 
+@dataclass
+class _Changes:
+    steps: list[StepRecord] = field(default_factory=list)
+    replies: list[tuple[bytes, str]] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
+    replaced: list[str] = field(default_factory=list)
+
+
 class Store:
     """This process's handle on one file. Other processes may write to the file too.
 
@@ -31,8 +40,7 @@ class Store:
         self.path = path
         self._reader, self._writer = connect(path, create=True), connect(path)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-store")
-        self._steps: list[StepRecord] = []
-        self._replies: list[tuple[bytes, str]] = []
+        self._queued = _Changes()
         self._next_write: asyncio.Task[StoreError | None] | None = None
         self._last_write: asyncio.Task[StoreError | None] | None = None
         self._text_ids: dict[str, int] = {}
@@ -49,7 +57,7 @@ class Store:
 
     @property
     def backlog(self) -> int:
-        return len(self._steps) + len(self._replies)
+        return len(self._queued.steps) + len(self._queued.replies)
 
     @property
     def stalled(self) -> bool:
@@ -64,11 +72,20 @@ class Store:
         return row[0] if row else None
 
     def add(
-        self, steps: Sequence[StepRecord] = (), replies: Sequence[tuple[bytes, str]] = ()
+        self,
+        steps: Sequence[StepRecord] = (),
+        replies: Sequence[tuple[bytes, str]] = (),
+        meta: Mapping[str, Any] | None = None,
+        replacing: Sequence[str] = (),
     ) -> "asyncio.Task[StoreError | None]":
-        """Queue records. The task, shared with other callers, ends once they are committed, or gives the reason."""
-        self._steps += steps
-        self._replies += replies
+        """Queue records, and the removal of the episodes that they are `replacing`.
+
+        The task, shared with other callers, ends once they are committed, or gives the reason why they are not.
+        """
+        self._queued.steps += steps
+        self._queued.replies += replies
+        self._queued.meta |= meta or {}
+        self._queued.replaced += replacing
         if self._next_write is None:
             self._next_write = self._last_write = asyncio.create_task(self._write_after(self._last_write))
         return self._next_write
@@ -76,28 +93,36 @@ class Store:
     async def _write_after(self, previous: "asyncio.Task[StoreError | None] | None") -> StoreError | None:
         if previous is not None:
             await previous
-        steps, replies = self._steps, self._replies
-        self._steps, self._replies, self._next_write = [], [], None
+        changes, self._queued, self._next_write = self._queued, _Changes(), None
         self._writing_since = time.monotonic()
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, steps, replies)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, changes)
         except RuntimeError:  # The interpreter is exiting, and has stopped its threads.
-            return self._write(steps, replies)
+            return self._write(changes)
         finally:
             self._writing_since = math.inf
 
-    def _write(self, steps: list[StepRecord], replies: list[tuple[bytes, str]]) -> StoreError | None:
+    def _write(self, changes: _Changes) -> StoreError | None:
         if self._characters > REMEMBERED_CHARACTERS:
             self._text_ids, self._characters = {}, 0
         try:
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
-                self._insert("OR IGNORE INTO replies", replies)
-                self._write_steps(steps)
+                self._insert("OR IGNORE INTO replies", changes.replies)
+                self._insert("OR REPLACE INTO meta", [(key, to_json(value)) for key, value in changes.meta.items()])
+                if changes.replaced:
+                    self._remove(changes.replaced)
+                if changes.steps:
+                    self._write_steps(changes.steps)
         except Exception as error:
             self._text_ids = {}
             return StoreError(f"Cannot write to {self.path}: {error}.")
         return None
+
+    def _remove(self, episodes: list[str]) -> None:
+        steps = "SELECT id FROM steps WHERE episode IN (SELECT value FROM json_each(?))"
+        for table, column in (("calls", "step"), ("signals", "step"), ("steps", "id")):
+            self._writer.execute(f"DELETE FROM {table} WHERE {column} IN ({steps})", (to_json(episodes),))
 
     def _write_steps(self, steps: list[StepRecord]) -> None:
         last_step, last_text = self._writer.execute(

@@ -1,0 +1,3 @@
+from llenvs.cli import main
+
+main()

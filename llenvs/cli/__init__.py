@@ -1,0 +1,32 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import logging
+import sys
+
+import typer
+
+from llenvs.cli import listing, run, score
+from llenvs.cli.output import LogLines
+from llenvs.errors import LlenvsError
+
+app = typer.Typer(
+    help="LLM-judge rewards for reinforcement learning.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(run.run)
+app.command("score")(score.score)
+app.command("list")(listing.show)
+
+
+def main() -> None:
+    logging.getLogger("llenvs").addHandler(LogLines())
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="llenvs", standalone_mode=False))
+    except LlenvsError as error:
+        message, status = str(error), 1
+    except typer.TyperException as error:
+        message, status = f"{error.format_message()} See --help.", 2
+    print("llenvs:", *message.split(), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,87 @@
+"""Showing a run as it goes, and its summary."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from llenvs.cli.output import interval, number, plain, print_json, print_table, progress_bar
+from llenvs.errors import LlenvsError
+
+if TYPE_CHECKING:
+    from llenvs.runs import Observer, Progress
+
+FLAGGED_SHOWN = 20
+
+
+def watch_run(work: Callable[[Sequence["Observer"]], dict[str, Any]], out: Path, show: bool, as_json: bool) -> None:
+    """Do `work` under a progress bar, and print the summary that it returns."""
+    from llenvs.core.failures import JudgeFailureError
+
+    try:
+        with progress_bar("Grading") as bar:
+            summary = work([bar, _print_steps] if show and not as_json else [bar])
+    except JudgeFailureError as error:
+        raise LlenvsError(f"{error} The run is saved in {out}, and the same command resumes it.") from None
+    except KeyboardInterrupt:
+        print(f"llenvs: Stopped. The run is saved in {out}, and the same command resumes it.", file=sys.stderr)
+        sys.exit(130)
+    if as_json:
+        print_json({"run": str(out), **summary})
+    else:
+        print_summary(summary)
+        print(f"Saved in {out}")
+    for environment in summary["environments"].values():
+        for name, signal in environment["signals"].items():
+            if signal["failed"] and not environment["reward"]["scored"]:
+                raise LlenvsError(f"Nothing was scored, because {name!r} failed. {signal['error']}")
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    for name, environment in summary["environments"].items():
+        signals = environment["signals"]
+        rows = [
+            (
+                label,
+                f"{each['weight']:g}" if "weight" in each else "",
+                number(each["mean"]),
+                interval(each["interval"]),
+                f"{each['scored']}/{each['total']}",
+                each["failed"],
+                _usage(each.get("usage")),
+            )
+            for label, each in [*signals.items(), ("total", environment["reward"])]
+        ]
+        print_table(name, ["signal", "weight", "mean", "95% interval", "scored", "failed", "usage"], rows)
+        if turns := environment["by_turn"]:
+            rows_by_turn = [(t["turn"], number(t["mean"]), f"{t['scored']}/{t['total']}", t["playing"]) for t in turns]
+            print_table(None, ["turn", "mean score", "scored", "still playing"], rows_by_turn)
+        for label, each in signals.items():
+            if each["error"]:
+                print(f"{label}: {each['failed']} failed; the same command tries them again. {plain(each['error'])}")
+            if each["blamed_on_response"]:
+                print(f"{label}: {each['blamed_on_response']} were refused or too long, and got the worst score.")
+        if environment["truncated_rate"]:
+            print(f"{environment['truncated_rate']:.1%} of responses were cut off by max_tokens.")
+        if environment["policy_usage"]:
+            print(f"Policy: {_usage(environment['policy_usage'])}")
+    if flagged := summary.get("flagged"):
+        lowest = [(each["task_index"], number(each["reward"])) for each in flagged[:FLAGGED_SHOWN]]
+        print_table(f"{len(flagged)} low scores", ["row (from 0)", "reward"], lowest)
+
+
+def _usage(usage: dict[str, Any] | None) -> str:
+    if usage is None:
+        return ""
+    tokens = f"{usage['prompt_tokens'] + usage['completion_tokens']:,} tokens"
+    return tokens if usage["cost"] is None else f"{tokens}, ${usage['cost']:.4f}"
+
+
+def _print_steps(progress: "Progress") -> None:
+    from llenvs.answers import final_answer
+
+    for step in progress.steps:
+        scores = "  ".join(f"{s.name} {'failed' if s.failed else number(s.reward)}" for s in step.signals)
+        answer = plain(final_answer(step.response) or step.response, 24)
+        reference = "" if step.reference is None else f"reference {plain(step.reference, 12):<12} "
+        print(f"{plain(step.episode, 28):<28} answer {answer:<24} {reference}{scores}", flush=True)

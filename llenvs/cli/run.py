@@ -1,0 +1,23 @@
+"""`llenvs run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llenvs.cli.options import Json, Out, Show
+from llenvs.cli.report import watch_run
+
+
+def run(
+    config: Annotated[Path, typer.Argument(help="A YAML config with a policy and environments.")],
+    out: Out = None,
+    show: Show = False,
+    as_json: Json = False,
+) -> None:
+    """Have a policy answer tasks, and grade it. The same command resumes a stopped run."""
+    from llenvs import runs
+    from llenvs.config import load_config
+
+    loaded, folder = load_config(config), out or Path("runs", config.stem)
+    watch_run(lambda observers: runs.run(loaded, folder, observers=observers), folder, show, as_json)

@@ -1,0 +1,53 @@
+"""`llenvs score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llenvs.cli.options import Json, Out, QuestionColumn, ReferenceColumn, ResponseColumn, Show
+from llenvs.cli.report import watch_run
+from llenvs.errors import InputError
+
+
+def score(
+    file: Annotated[Path, typer.Argument(help="Questions and responses: JSONL, JSON, CSV, TSV or Parquet.")],
+    config: Annotated[Path | None, typer.Option("--config", "-c", help="A YAML config with the judges.")] = None,
+    model: Annotated[str | None, typer.Option(help="The judge's model, in place of a config.")] = None,
+    backend: Annotated[str | None, typer.Option(help="With --model: openai, anthropic or local.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="With --model: its server.")] = None,
+    template: Annotated[str | None, typer.Option(help="With --model: the template. [default: correctness]")] = None,
+    question_column: QuestionColumn = None,
+    response_column: ResponseColumn = None,
+    reference_column: ReferenceColumn = None,
+    sample: Annotated[float, typer.Option(help="Judge this share of the rows, the same ones every time.")] = 1.0,
+    flag_below: Annotated[
+        float | None, typer.Option(help="List the rows whose reward is lower. [default: 0.5 with --sample]")
+    ] = None,
+    out: Out = None,
+    show: Show = False,
+    as_json: Json = False,
+) -> None:
+    """Grade existing responses. The same command resumes a stopped run."""
+    from llenvs.config import load_config, parse_config
+    from llenvs.runs.scoring import Columns, score_file
+
+    if config and (model or backend or base_url or template):
+        raise InputError("Give the judge by --config or by --model, not both.")
+    if config:
+        loaded = load_config(config)
+    elif model:
+        judge_model = {"backend": backend or "openai", "model": model, "base_url": base_url}
+        loaded = parse_config({"judge": {"model": judge_model, "template": template or "correctness"}})
+    else:
+        raise InputError("No judge. Give --config FILE.yaml, or --model NAME.")
+    folder, columns = out or Path("runs", file.stem), Columns(question_column, response_column, reference_column)
+    threshold = 0.5 if flag_below is None and sample < 1 else flag_below
+    watch_run(
+        lambda observers: score_file(
+            file, loaded, folder, columns=columns, sample=sample, flag_below=threshold, observers=observers
+        ),
+        folder,
+        show,
+        as_json,
+    )

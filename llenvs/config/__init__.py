@@ -1,0 +1,19 @@
+"""The YAML config: its models, its reader, and building objects from it."""
+
+from llenvs.config.backends import Backends, InferenceConfig, ModelConfig
+from llenvs.config.evaluation import EnvironmentConfig, EvalConfig
+from llenvs.config.judges import JudgeConfig
+from llenvs.config.loading import load_config, parse_config
+from llenvs.config.rewards import RewardConfig
+
+__all__ = [
+    "Backends",
+    "EnvironmentConfig",
+    "EvalConfig",
+    "InferenceConfig",
+    "JudgeConfig",
+    "ModelConfig",
+    "RewardConfig",
+    "load_config",
+    "parse_config",
+]

@@ -1,0 +1,86 @@
+"""Reading a config file, and saying in one line what is wrong with it."""
+
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from llenvs.config.evaluation import EvalConfig
+from llenvs.errors import InputError
+
+LARGEST_FILE = 1_000_000
+MOST_VALUES = 100_000
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """PyYAML lets a repeated key replace the first, which would drop a judge without a word."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f"the key {key.value!r} appears twice. Keep one, or make a list"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: str | os.PathLike[str]) -> EvalConfig:
+    """The validated config in a YAML file. It needs no key and no network, and imports none of the user's code."""
+    path = Path(path).expanduser()
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path} is over 1 MB, so it is no config. Is it the data file?")
+        data = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path}, line {line}: {error.problem}.{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path}: {error.reason} at position {error.position}. Save the file as UTF-8.") from None
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from None
+    try:
+        return parse_config(data, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_config(data: Any, folder: str | os.PathLike[str] = ".") -> EvalConfig:
+    """The validated config in plain values. Files and modules that it names may lie in `folder`."""
+    if not isinstance(data, dict):
+        raise InputError("A config is a mapping, with keys such as model, judge and environments.")
+    _refuse_huge(data)
+    try:
+        return EvalConfig.model_validate(data, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def _refuse_huge(data: Any) -> None:
+    """Aliases can make a few lines expand without end."""
+    pending, count = [data], 0
+    while pending:
+        value = pending.pop()
+        children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if (count := count + len(children)) > MOST_VALUES:
+            raise InputError(f"The config holds over {MOST_VALUES:,} values. Does an alias contain itself?")
+        pending += children
+
+
+def _explain(error: ErrorDetails) -> str:
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"] if str(step)[:1] != "<"]
+    place = "".join(steps).lstrip(".")
+    if error["type"] == "missing":
+        return f"{place} is missing."
+    if error["type"] == "model_type":
+        example = ", such as {backend: openai, model: NAME}" if place.endswith("model") else ""
+        return f"{place} must be a mapping{example}."
+    message = error["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{place}{': ' * bool(place)}{message}{'' if message.endswith('?') else '.'}"

@@ -1,0 +1,160 @@
+"""Playing jobs into a run folder, with a bounded number of episodes under way, so that any run can be resumed."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from llenvs.bridge import run_sync
+from llenvs.core.failures import FailureMonitor
+from llenvs.errors import InputError
+from llenvs.inference import Budget
+from llenvs.inference.cache import replies_stored_in
+from llenvs.inference.health import one_batch
+from llenvs.runs.episodes import Job
+from llenvs.runs.folder import FINISHED, UNPLAYED, RunFolder
+from llenvs.runs.summary import Summary, summarize
+from llenvs.store import StepRecord, Store, StoreError
+
+EPISODES_UNDER_WAY = 4096
+LARGEST_BATCH = 256
+
+
+class Progress(NamedTuple):
+    finished: int
+    total: int
+    steps: Sequence[StepRecord]
+    """Those just stored."""
+
+
+Observer: TypeAlias = Callable[[Progress], None]
+
+
+def play_jobs(
+    jobs: Sequence[Job],
+    out: str | os.PathLike[str],
+    config: Mapping[str, Any],
+    *,
+    budget: Budget | None = None,
+    max_failure_rate: float = 0.2,
+    observers: Sequence[Observer] = (),
+) -> Summary:
+    """Play what `out` lacks, failed episodes included, and write its summary, also when the run stops early."""
+    names = [job.env.name for job in jobs]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"Two environments are named {repeated!r}. Give each its own label.")
+    with RunFolder.open(out, config) as folder:
+        if budget is not None:
+            budget.spent = folder.meta.get("spent", 0.0)
+        engine = _Engine(jobs, folder, budget, FailureMonitor(max_failure_rate), observers)
+        try:
+            run_sync(engine.play())
+        except StoreError as error:
+            raise StoreError(f"{error} The same command goes on from here.") from None
+        except BaseException:
+            run_sync(engine.stop())
+            _write_summary(folder)
+            raise
+        return _write_summary(folder)
+
+
+class _Engine:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        folder: RunFolder,
+        budget: Budget | None,
+        monitor: FailureMonitor,
+        observers: Sequence[Observer],
+    ) -> None:
+        self._jobs, self._folder, self._budget, self._monitor, self._observers = (
+            jobs,
+            folder,
+            budget,
+            monitor,
+            observers,
+        )
+        self._planned = {job.env.name: sum(map(len, job.groups)) for job in jobs}
+        self._progress = [folder.progress(job.env.name, len(job.env), job.samples) for job in jobs]
+        self._finished = self._resumed = sum(
+            len(group)
+            for job, progress in zip(jobs, self._progress, strict=True)
+            if FINISHED in progress
+            for group in job.groups
+            if all(progress[episode] == FINISHED for episode in group)
+        )
+        self._store = Store.at(folder.path)
+        self._tasks: set[asyncio.Task[int]] = set()
+
+    async def play(self) -> None:
+        await self._save([], config=self._folder.meta["config"], planned=self._planned)
+        ended: asyncio.Queue[asyncio.Task[int]] = asyncio.Queue()
+        under_way = 0
+
+        async def one_has_ended() -> int:
+            task = await ended.get()
+            self._tasks.remove(task)
+            return task.result()
+
+        try:
+            with replies_stored_in(self._store), one_batch():
+                for job, episodes, again in self._batches():
+                    while under_way >= EPISODES_UNDER_WAY:
+                        under_way -= await one_has_ended()
+                    under_way += len(episodes)
+                    self._tasks.add(task := asyncio.create_task(self._play(job, episodes, again)))
+                    task.add_done_callback(ended.put_nowait)
+            while self._tasks:
+                await one_has_ended()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    async def stop(self) -> None:
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._store.add(meta=self._spend())
+
+    def _batches(self) -> Iterator[tuple[Job, list[int], bool]]:
+        """Groups that are left to play. They go singly to a slow model, and in bulk where our own cost matters."""
+        started = time.monotonic()
+        for job, progress in zip(self._jobs, self._progress, strict=True):
+            episodes, again = list[int](), False
+            for group in job.groups:
+                states = {progress[episode] for episode in group}
+                if states != {FINISHED}:
+                    episodes += group
+                    again |= states != {UNPLAYED}
+                    rate = (self._finished - self._resumed) / max(time.monotonic() - started, 0.1)
+                    if len(episodes) >= min(rate / 8, LARGEST_BATCH):
+                        yield job, episodes, again
+                        episodes, again = [], False
+            if episodes:
+                yield job, episodes, again
+
+    async def _play(self, job: Job, episodes: list[int], again: bool) -> int:
+        steps, bundles = await job.play(episodes)
+        await self._save(steps, replacing=[step.episode for step in steps if again and step.done])
+        self._monitor.check(bundles)
+        return len(episodes)
+
+    async def _save(self, steps: list[StepRecord], replacing: Sequence[str] = (), **meta: Any) -> None:
+        if error := await asyncio.shield(self._store.add(steps, meta=meta | self._spend(), replacing=replacing)):
+            raise error
+        self._finished += sum(step.done for step in steps)
+        for observer in self._observers:
+            observer(Progress(self._finished, sum(self._planned.values()), steps))
+
+    def _spend(self) -> dict[str, float]:
+        return {} if self._budget is None else {"spent": self._budget.spent}
+
+
+def _write_summary(folder: RunFolder) -> Summary:
+    summary, draft = summarize(folder.path), folder.path / "summary.json.part"
+    try:
+        draft.write_text(json.dumps(summary, indent=2) + "\n")
+        draft.replace(folder.path / "summary.json")
+    except OSError as error:
+        raise StoreError(f"Cannot write the summary to {folder.path}: {error.strerror}.") from None
+    return summary

@@ -1,0 +1,34 @@
+"""`llenvs run`: a policy answers a config's environments, and their rewards grade it."""
+
+import os
+from collections.abc import Sequence
+
+from llenvs.config import Backends, EvalConfig, load_config
+from llenvs.errors import InputError
+from llenvs.runs.engine import Observer, play_jobs
+from llenvs.runs.episodes import Consecutive, Job, Policy
+from llenvs.runs.folder import file_digest
+from llenvs.runs.summary import Summary
+
+
+def run(
+    config: EvalConfig | str | os.PathLike[str], out: str | os.PathLike[str], *, observers: Sequence[Observer] = ()
+) -> Summary:
+    """Run `config` into the folder `out`, or finish the run that is there."""
+    config = config if isinstance(config, EvalConfig) else load_config(config)
+    backends = config.backends()
+    jobs = make_jobs(config, backends)
+    inputs = {**config.essence(), "data file": [file_digest(each.name) for each in config.environments]}
+    return play_jobs(
+        jobs, out, inputs, budget=backends.budget, max_failure_rate=config.max_failure_rate, observers=observers
+    )
+
+
+def make_jobs(config: EvalConfig, backends: Backends) -> list[Job]:
+    if config.model is None:
+        raise InputError("The config has no policy. Add a top-level `model:`, or grade responses with `llenvs score`.")
+    if not config.environments:
+        raise InputError("The config has no environments. Add `environments:`, a list.")
+    policy = Policy(backends.get(config.model), config.inference.build(), config.system_prompt)
+    environments = config.build_environments(backends)
+    return [Job(env, policy, Consecutive(len(env), config.samples), config.samples) for env in environments]

@@ -1,0 +1,138 @@
+"""Means with their intervals, from a run or a log. A failed judgment is counted, and never averaged."""
+
+import math
+import os
+import sqlite3
+from contextlib import closing
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from llenvs.store import connect
+from llenvs.store.reading import read_meta
+
+Summary: TypeAlias = dict[str, Any]
+"""As in summary.json, which docs/storage.md describes."""
+
+# Episodes of one task are alike, so the task is the unit that intervals count.
+_MOMENTS = """
+    SELECT count(*), total(n), total(s), total(s * s), total(s * n), total(n * n), min(binary) FROM (
+        SELECT count(*) AS n, total(value) AS s, min(value IN (0, 1)) AS binary FROM ({}) GROUP BY task
+    )"""
+_TASK = "coalesce(last.task_index, -last.prompt_id) AS task"
+_LAST_STEPS = "FROM steps AS last WHERE environment = :environment AND done"
+_RETURNS = f"""
+    SELECT {_TASK}, iif(turn = 0, reward, (SELECT total(reward) FROM steps WHERE episode = last.episode)) AS value
+    {_LAST_STEPS} AND NOT failed AND EXISTS (SELECT 1 FROM signals WHERE step = last.id AND reward IS NOT NULL)"""
+_SIGNALS = "FROM steps AS last JOIN signals ON step = last.id WHERE environment = :environment"
+
+
+def summarize(path: str | os.PathLike[str]) -> Summary:
+    with closing(connect(path)) as connection:
+        planned = read_meta(connection).get("planned", {})
+        stored = [name for (name,) in connection.execute("SELECT DISTINCT environment FROM steps")]
+        environments = {name: _environment(connection, name, planned.get(name)) for name in [*planned, *stored]}
+    return {"environments": environments}
+
+
+def flag_low_scores(path: str | os.PathLike[str], below: float) -> list[dict[str, Any]]:
+    """The scored tasks whose reward is under `below`, lowest first."""
+    with closing(connect(path)) as connection:
+        query = "SELECT task_index, reward FROM steps WHERE NOT failed AND reward < ? ORDER BY reward, task_index"
+        return [{"task_index": index, "reward": reward} for index, reward in connection.execute(query, (below,))]
+
+
+def _environment(db: sqlite3.Connection, name: str, planned: int | None) -> dict[str, Any]:
+    where = {"environment": name}
+    episodes, failed, truncated, last_turn = db.execute(
+        f"SELECT count(*), total(failed), avg(truncated), max(turn) {_LAST_STEPS}", where
+    ).fetchone()
+    total = episodes if planned is None else planned
+    counts = db.execute(
+        f"""SELECT name, max(weight), total(signals.failed), total(error IS NOT NULL AND NOT signals.failed),
+            max(iif(signals.failed, error, NULL)) {_SIGNALS} AND done GROUP BY name ORDER BY min(position), name""",
+        where,
+    ).fetchall()
+    usage = {
+        signal: _usage(*figures)
+        for signal, *figures in db.execute(
+            """SELECT name, count(*), total(prompt_tokens), total(completion_tokens), sum(cost) FROM calls
+            JOIN signals USING (step, position) JOIN steps ON steps.id = step
+            WHERE environment = :environment AND NOT cached GROUP BY name""",
+            where,
+        )
+    }
+    values = f"SELECT {_TASK}, signals.reward AS value {_SIGNALS} AND done AND name = :name"
+    values += " AND NOT signals.failed AND signals.reward IS NOT NULL"
+    signals = {
+        signal: {
+            **_mean(db, values, {**where, "name": signal}),
+            "total": total,
+            "failed": int(failures),
+            "blamed_on_response": int(blamed),
+            "weight": weight,
+            "error": error,
+            "usage": usage.get(signal),
+        }
+        for signal, weight, failures, blamed, error in counts
+    }
+    policy = db.execute(
+        """SELECT count(*), total(json_extract(extra, '$.policy.prompt_tokens')),
+            total(json_extract(extra, '$.policy.completion_tokens')), sum(json_extract(extra, '$.policy.cost'))
+        FROM steps WHERE environment = :environment AND json_extract(extra, '$.policy.cached') = 0""",
+        where,
+    ).fetchone()
+    return {
+        "episodes": episodes,
+        "reward": {**_mean(db, _RETURNS, where), "total": total, "failed": int(failed)},
+        "signals": signals,
+        "truncated_rate": truncated,
+        "by_turn": _by_turn(db, name, last_turn + 1) if last_turn else [],
+        "policy_usage": _usage(*policy) if policy[0] else None,
+    }
+
+
+def _mean(db: sqlite3.Connection, values: str, parameters: dict[str, str]) -> dict[str, Any]:
+    """The mean and its 95% interval: Student's with errors clustered by task, or Wilson's for plain counts."""
+    tasks, count, total, squares, products, sizes, binary = db.execute(_MOMENTS.format(values), parameters).fetchone()
+    if not count:
+        return {"mean": None, "interval": None, "scored": 0}
+    mean, interval = total / count, None
+    spread = max(squares - 2 * mean * products + mean * mean * sizes, 0.0)
+    if binary and (tasks == count or spread < 1e-9):
+        z2 = 1.959964**2 / tasks
+        centre, half = (mean + z2 / 2) / (1 + z2), math.sqrt(z2 * mean * (1 - mean) + z2 * z2 / 4) / (1 + z2)
+        interval = centre - half, centre + half
+    elif tasks > 1:
+        from scipy.special import stdtrit
+
+        half = float(stdtrit(tasks - 1, 0.975)) * math.sqrt(spread * tasks / (tasks - 1)) / count
+        interval = mean - half, mean + half
+    # Rounded, because the last digits depend on the order in which episodes finished.
+    return {"mean": round(mean, 10), "interval": interval and [round(end, 6) for end in interval], "scored": int(count)}
+
+
+def _usage(calls: int, prompt_tokens: float, completion_tokens: float, cost: float | None) -> dict[str, Any]:
+    tokens = {"prompt_tokens": int(prompt_tokens), "completion_tokens": int(completion_tokens)}
+    return {"calls": calls, **tokens, "cost": cost and round(cost, 10)}
+
+
+def _by_turn(db: sqlite3.Connection, environment: str, turns: int) -> list[dict[str, Any]]:
+    """The mean attempt at each turn. An episode that has ended keeps its last score, or only hard tasks would count."""
+    rows = db.execute(
+        """SELECT episode, iif(max(signals.failed), NULL, sum(signals.reward * weight)) FROM steps
+        LEFT JOIN signals ON step = id WHERE environment = ? GROUP BY id ORDER BY episode, turn""",
+        (environment,),
+    )
+    totals, scored, playing, episodes = [0.0] * turns, [0] * turns, [0] * turns, 0
+    for _, steps in groupby(rows, key=lambda row: row[0]):
+        scores = [score for _, score in steps]
+        episodes += 1
+        for turn in range(turns):
+            playing[turn] += turn < len(scores)
+            if (score := scores[min(turn, len(scores) - 1)]) is not None:
+                totals[turn] += score
+                scored[turn] += 1
+    return [
+        {"turn": turn, "mean": round(total / n, 10) if n else None, "scored": n, "total": episodes, "playing": active}
+        for turn, (total, n, active) in enumerate(zip(totals, scored, playing, strict=True), 1)
+    ]
