@@ -1,3 +1,5 @@
+from .answers import AnswerReward as AnswerReward
+from .answers import CheckerError as CheckerError
 from .answers import FormatReward as FormatReward
 from .answers import LengthPenalty as LengthPenalty
 from .answers import is_correct as is_correct
