@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from fractions import Fraction
@@ -11,6 +12,7 @@ from llenvs.answers import reference_answer
 from llenvs.answers.notation import plain, split_items
 from llenvs.answers.numbers import find_numbers, read_number
 from llenvs.answers.prose import read_choice, read_truth
+from llenvs.answers.units import read_quantity
 
 # A text quotes a long reference when it shares this many words in a row.
 _QUOTE = 6
@@ -22,7 +24,7 @@ _SYMBOLS = {"√": "sqrt", "π": "pi", "∞": "infty", "infinity": "infty"}
 _SILENT = {"frac", "dfrac", "tfrac", "left", "right", "text", "mathrm", "mathbf", "cdot", "times", "and", "the"}
 _OPTION = re.compile(r"(?<!\S)\(?([A-Ja-j])[).:] ++(.{1,200}?)(?=,? +\(?[A-Ja-j][).:] |$)", re.M)
 _LETTER = re.compile(
-    r"(?<![\w'’])(?:[B-HJ]|A(?! (?!is\b|or\b|and\b|was\b|would\b)[a-z])|(?<=\()[Ia-j](?=\))"
+    r"(?<![\w'’])(?:[B-HJ]|I(?! [a-z])|A(?! (?!is\b|or\b|and\b|was\b|would\b)[a-z])|(?<=\()[Ia-j](?=\))"
     r"|(?i:(?<=option )|(?<=choice )|(?<=letter ))[AIa-j]|(?<=is )(?:[AI]|[a-j](?! \w)))(?![\w'’])"
     r"|(?i:\b(?:first|second|third|fourth|fifth|last)(?= (?:option|choice)\b))"
 )
@@ -45,6 +47,8 @@ _OTHER_NUMBER = re.compile(
 _PRONOUN = re.compile(
     r"(?<!\bis )(?<!\bbe )(?<!just )(?<!only )(?<!ctly )one(?= [a-z])|(?<=this |that |each )one", re.I
 )
+_DECIMALS = re.compile(r"\.(\d{1,30})$")
+_IRRATIONAL = re.compile(r"sqrt|\bpi\b|\\(?:ln|log|sin|cos|tan)|\be\^")
 _PERCENT = re.compile(r" ?(?:\\?%|per ?cent)")
 
 
@@ -70,7 +74,7 @@ class Candidates:
         self._numbers: set[Fraction] = set()
         self._phrases: dict[int, dict[tuple[str, ...], bool]] = defaultdict(dict)
         self._patterns: set[re.Pattern[str]] = set()
-        self._names = False
+        self._names = self._irrational = False
         self.in_words = False
         """Whether the reference is text, which a judge can put in words of its own."""
         for text in _texts(reference):
@@ -83,14 +87,16 @@ class Candidates:
         if self.in_words:
             for item in split_items(plain(answer[:1000])).items:
                 self._add_phrase(item, secret=False)
+        self._inexact = sorted(number for number in self._numbers if number.denominator > 1)
 
     def find(self, text: str) -> list[Mention]:
         """Every mention in `text`, in order. They may overlap."""
         found = [Mention(*m.span(), m[0].casefold(), True) for each in self._patterns for m in each.finditer(text)]
         if self._names:
             found += [Mention(*name.span(), _words(name[0]), False) for name in _NAME.finditer(text)]
-        if self._numbers:
-            found += [Mention(*number, self._is_secret(text, *number)) for number in _numbers(text)]
+        for start, end, value in _numbers(text) if self._numbers or self._irrational else ():
+            secret = self._is_secret(text[start:end], value, bool(_PERCENT.match(text, end)))
+            found.append(Mention(start, end, value, secret))
         tokens = _tokens(text) if self._phrases else []
         words = tuple(token.word for token in tokens)
         for length, phrases in self._phrases.items():
@@ -117,11 +123,11 @@ class Candidates:
             self._patterns.add(re.compile(r"\s*".join(map(re.escape, "".join(symbols)))))
 
     def _add_text(self, answer: str, task: str) -> None:
-        self.in_words = True
+        self.in_words |= read_quantity(answer).value is None
+        self._irrational |= bool(_IRRATIONAL.search(answer))
         self._add_phrase(answer)
-        for start, end, value in _numbers(answer):
+        for _, end, value in _numbers(answer):
             self._numbers |= {value, value / 100} if _PERCENT.match(answer, end) else {value}
-            self.in_words &= start > 1 or len(answer.split()) > 2  # Not a quantity, such as "$5" or "5 km".
         items = split_items(answer).items
         if all(len(item.split()) <= 4 for item in items):
             names = [word for word in answer.split() if word.istitle() and len(word) > 3]
@@ -147,23 +153,22 @@ class Candidates:
                 phrase = words[first : first + length]
                 self._phrases[length][phrase] = secret or self._phrases[length].get(phrase, False)
 
-    def _is_secret(self, text: str, start: int, end: int, value: Fraction) -> bool:
-        """Whether a number is a secret one, exactly, as a percentage, rounded, or as one side of a fraction."""
-        written = text[start:end]
-        readings = {value: Fraction(1)}
-        if _PERCENT.match(text, end):
-            readings[value / 100] = Fraction(1, 100)
-        if not self._numbers.isdisjoint([*readings, *(read_number(side) for side in written.split("/"))]):
+    def _is_secret(self, written: str, value: Fraction, percent: bool) -> bool:
+        """Whether a number is a secret one: exactly, as a percentage, rounded, or as one side of a fraction."""
+        if "/" in written and any(read_number(side) in self._numbers for side in written.split("/")):
             return True
-        decimals = re.search(r"\.(\d{1,30})$", written)
-        if not decimals and len(readings) == 1:
-            return any(abs(value - number) < number / 1000 for number in self._numbers if number.denominator > 1)
-        unit = Fraction(1, 10 ** len(decimals[1])) if decimals else 1
-        return any(
-            abs(reading - number) < max(unit * scale, number / 1000 if number.denominator > 1 else 0)
-            for reading, scale in readings.items()
-            for number in self._numbers
-        )
+        decimals = _DECIMALS.search(written)
+        if decimals and self._irrational:
+            return True
+        unit = Fraction(1, 10 ** len(decimals[1])) if decimals else Fraction(percent)
+        return self._is_near(value, unit) or (percent and self._is_near(value / 100, unit / 100))
+
+    def _is_near(self, value: Fraction, unit: Fraction) -> bool:
+        """Whether `value`, whose last digit counts `unit`, is a secret number or a rounding of one."""
+        if value in self._numbers:
+            return True
+        at = bisect(self._inexact, value)
+        return any(abs(value - number) < max(unit, number / 1000) for number in self._inexact[max(at - 1, 0) : at + 1])
 
 
 def _texts(reference: Any) -> Iterator[str]:

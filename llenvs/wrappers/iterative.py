@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from llenvs.bridge import gather
@@ -70,9 +70,9 @@ class IterativeEnvironment(Environment):
         if not isinstance(inner, Environment) or isinstance(inner, IterativeEnvironment):
             raise InputError(f"inner must be a single-turn llenvs environment, not {type(inner).__name__}.")
         check_choice("pay setting", pay, ["last", "best", "improvement"])
-        if not isinstance(turn_cost, Real) or not 0 <= turn_cost < math.inf:
+        if not isinstance(turn_cost, int | float) or not 0 <= turn_cost < math.inf:
             raise InputError(f"turn_cost must be a number of at least 0, or stalling would pay; not {turn_cost!r}.")
-        if not isinstance(solved_at, Real) or not math.isfinite(solved_at):
+        if not isinstance(solved_at, int | float) or not math.isfinite(solved_at):
             raise InputError(f"solved_at must be a finite number, not {solved_at!r}.")
         if solved_by is None and solved_at != 1:
             raise InputError("solved_at is a threshold on a signal. Name that signal in solved_by.")

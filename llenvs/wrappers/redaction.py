@@ -31,9 +31,10 @@ _TRUE_ANSWER = (
 _AUTHOR = r"(?:you|(?:the|this|your) (?:response|attempt|draft|author|student|model))"
 
 _STATEMENT = re.compile(
-    rf"(?:{_TRUE_ANSWER}[*_]*(?: (?:should |must |would )?{_IS}| of| says| gives|:)|\bexpected:|\banswer (?:should|must) be)"
+    rf"(?:{_TRUE_ANSWER}[*_]*(?: (?:should |must |would )?{_IS}| of| says| gives|:)"
+    r"|\bexpected:|\banswer (?:should|must) be)"
     r"(?!\w)[\s*:]*+(?P<answer>(?:[^\n.,;!?]|[.,](?=\w)){1,200}?)"
-    r"(?= (?:but|not|so|because|since|which|while|whereas|and (?:you|the))\b| ?\[\[|[.,;!?](?!\w)|\n|\Z)",
+    r"(?= (?:but|not|so|because|since|which|while|whereas|and (?:your?|the))\b| ?\[\[|[.,;!?](?!\w)|\n|\Z)",
     re.I,
 )
 _CONFIRMED = re.compile(rf"{_CLOSING} (?:is|was|would be) (?:the )?(?:correct|right|answer|reference|expected)\b", re.I)
@@ -50,9 +51,12 @@ _FAULTED = re.compile(
     r"(?:wrong|incorrect|too (?:low|high|small|large|big|many|few)|not (?:right|correct|the answer))",
     re.I,
 )
-_JOINED = re.compile(rf"{_CLOSING}(?: (?:and|or|nor|by|from) | ?[-+*/×÷] ?){_OPENING}")
+_JOINED = re.compile(rf"{_CLOSING}(?: (?:and|or|nor|by|from) | ?[-+*/×÷,] ?){_OPENING}")
+_LISTED = re.compile(
+    r"(?:[^\w.!?]|\b(?:and|n?or|not|but|to|than|rather|instead|of|maybe|perhaps|possibly|vs)\b){0,30}+", re.I
+)
 _NO_ANSWER = re.compile(
-    r"\[\[[^\s\[\],]{1,8}\]\](?=\W*\Z)|\[\[(?:10|\d(?:\.\d+)?|yes|no)\]\]"
+    r"\[\[[^\s\[\],]{1,8}\]\](?=\W*\Z)|\[\[(?:10|\d(?:\.\d+)?|yes|no)\]\](?![^\n\[]*+\[\[)"
     r"|\b(?:score|rating|verdict)[*\"]*: ?[*\"]*(?:[\d.]+(?: ?/ ?\d+)?|yes|no)"
     r"|\b(?:step|line|paragraph|sentence|attempt) \d\d?\b(?![.,]\d)|^ *\d\d?[.)](?= +[*a-z])",
     re.I | re.M,
@@ -119,10 +123,28 @@ class _Critique:
                 masked.append(mention)
             else:
                 undecided.append(mention)
-        # Rivals of a secret share its sentence or a neighbouring word, or come from the task as it does.
-        traits = [self._traits(mention, given) for mention in undecided]
-        telling = set().union(*(each for mention, each in zip(undecided, traits, strict=True) if mention.secret))
-        return masked + [mention for mention, each in zip(undecided, traits, strict=True) if each & telling]
+        return masked + self._secrets_and_rivals(undecided, given)
+
+    def _secrets_and_rivals(self, mentions: list[Mention], given: set[Any]) -> list[Mention]:
+        """A secret's rivals are listed with it, follow the same word, or come from the task as it does.
+
+        Unless it is plainly given as a result, so are those in its sentence and those that the same word follows.
+        """
+        traits: list[set[Any]] = []
+        telling: set[Any] = set()
+        listing = listed_up_to = 0
+        for mention in mentions:
+            if mention.start > listed_up_to and not _LISTED.fullmatch(self.text, listed_up_to, mention.start):
+                listing += 1
+            listed_up_to = max(listed_up_to, mention.end)
+            before, after = self._before(_WORD_BEFORE, mention), _WORD_AFTER.match(self.text, mention.end)
+            close = {("list", listing), ("before", before and before[1].lower())}
+            close |= {("given", True)} if mention.value in given else set()
+            loose = {("sentence", bisect(self.sentence_ends, mention.start)), ("after", after and after[1].lower())}
+            traits.append(close | loose)
+            if mention.secret:
+                telling |= close if self._before(_RESULT, mention) else close | loose
+        return [mention for mention, own in zip(mentions, traits, strict=True) if own & telling]
 
     def _quotes_agent(self, mention: Mention, quoted_up_to: int | None, own: bool) -> bool:
         """Whether the critique only repeats what the agent wrote, and does not put it forward as the answer."""
@@ -131,15 +153,6 @@ class _Critique:
         if quoted_up_to is not None and _JOINED.fullmatch(self.text, quoted_up_to, mention.start):
             return True
         return own and not self._before(_RESULT, mention)
-
-    def _traits(self, mention: Mention, given: set[Any]) -> set[Any]:
-        before, after = self._before(_WORD_BEFORE, mention), _WORD_AFTER.match(self.text, mention.end)
-        traits = {
-            ("sentence", bisect(self.sentence_ends, mention.start)),
-            ("before", before and before[1].lower()),
-            ("after", after and after[1].lower()),
-        }
-        return traits | {"given"} if mention.value in given else traits
 
     def _before(self, pattern: re.Pattern[str], mention: Mention) -> re.Match[str] | None:
         return pattern.search(self.text, max(0, mention.start - _REACH), mention.start)

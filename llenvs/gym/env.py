@@ -1,0 +1,86 @@
+"""An llenvs environment as a `gymnasium.Env`."""
+
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from llenvs.core.environment import Environment
+from llenvs.core.failures import FailureMonitor
+from llenvs.core.state import Action
+from llenvs.gym import steps
+from llenvs.gym.spaces import AnyText
+from llenvs.inference.types import Message
+
+
+class GymEnv(gymnasium.Env[str, str]):
+    """Observations are prompts and actions are responses. An action may be an `Action`, to say that it was cut off.
+
+    `step` raises `JudgeFailureError` once more than `max_failure_rate` of the recent judgments have failed.
+    """
+
+    metadata = {"render_modes": steps.RENDER_MODES, "render_fps": 1}  # noqa: RUF012
+
+    def __init__(self, env: Environment, render_mode: str | None = None, max_failure_rate: float = 0.2) -> None:
+        steps.check_arguments(env, render_mode)
+        self.environment, self.render_mode = env, render_mode
+        self.observation_space, self.action_space = AnyText(), AnyText()
+        # Gymnasium's checker and wrappers rebuild an environment from its spec. `gymnasium.make` sets its own.
+        options = {"render_mode": render_mode, "max_failure_rate": max_failure_rate}
+        self.spec = EnvSpec(
+            "llenvs/GymEnv-v0", _Maker(env), order_enforce=False, disable_env_checker=True, kwargs=options
+        )
+        self._monitor = FailureMonitor(max_failure_rate)
+        self._order: steps.TaskOrder | None = None
+        self._episode: steps.Episode | None = None
+        self._frame = ""
+
+    @property
+    def messages(self) -> list[Message]:
+        """The latest observation, as a chat model takes it."""
+        return self._episode.state.observation.as_messages() if self._episode else []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        """Start `options["task_index"]`, or else the next task of a shuffled pass. A `seed` begins a new pass."""
+        (index,) = steps.read_options(options, "task_index")
+        chosen = None if index is None else steps.start(self.environment, index)
+        super().reset(seed=seed)
+        if seed is not None or self._order is None:
+            self._order = steps.TaskOrder(len(self.environment), self.np_random)
+        self._episode = episode = chosen or steps.start(self.environment, self._order.next())
+        self._show(episode.state.observation.prompt)
+        return episode.state.observation.prompt, episode.info | steps.reward_info(self.environment.rewards)
+
+    def step(self, action: str | Action) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        episode, action = steps.under_way(self._episode), steps.as_action(action)
+        result = self.environment.step(episode.state, action)
+        self._monitor.check([result.rewards])
+        info = steps.step_info(self.environment, episode.state, action, result)
+        self._episode = episode.after(result)
+        self._show(steps.frame(episode.state, action, result, info))
+        observation = result.next_state.observation.prompt
+        return observation, float(result.reward), result.terminated, result.truncated, self._episode.info | info
+
+    def render(self) -> Any:
+        """The latest turn as text, in "ansi" mode. In "human" mode each turn is printed as it happens."""
+        return self._frame if self.render_mode == "ansi" else None
+
+    def _show(self, frame: str) -> None:
+        self._frame = frame
+        if self.render_mode == "human":
+            print(frame)
+
+
+class _Maker:
+    """Every wrapper deep-copies the spec, which must not copy the data set and the judges."""
+
+    metadata = GymEnv.metadata
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+
+    def __call__(self, **options: Any) -> GymEnv:
+        return GymEnv(self._env, **options)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self

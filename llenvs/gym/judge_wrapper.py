@@ -1,0 +1,112 @@
+"""Judge rewards for any Gymnasium environment."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import gymnasium
+from gymnasium.utils import RecordConstructorArgs
+
+from llenvs.bridge import run_sync
+from llenvs.core.failures import FailureMonitor
+from llenvs.core.reward import RewardFunction, SignalBundle
+from llenvs.core.scoring import check_rewards, score_transitions
+from llenvs.core.state import Action, Hidden, Observation, State, Transition
+from llenvs.errors import InputError, check_choice
+from llenvs.gym import steps
+from llenvs.gym.env import GymEnv
+from llenvs.text import without_thinking
+from llenvs.wrappers import shown_feedback
+
+
+class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Adds the weighted total of `judge`, which is one reward or several, to the reward of `env`.
+
+    Args:
+        per: Judge each "step", from the observation and the action, or the whole "episode" at its last step.
+        task: What the agent is meant to do. It heads the judge's question.
+        reference: Gives an episode's reference from the `info` of its reset.
+        max_failure_rate: As for `GymEnv`.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        judge: RewardFunction | Iterable[RewardFunction],
+        *,
+        per: Literal["step", "episode"] = "step",
+        task: str = "",
+        observation_to_text: Callable[[Any], str] = str,
+        action_to_text: Callable[[Any], str] = str,
+        reference: Callable[[dict[str, Any]], Any] | None = None,
+        max_failure_rate: float = 0.2,
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"JudgeWrapper takes one gymnasium.Env, not {type(env).__name__}.")
+        check_choice("per setting", per, ["step", "episode"])
+        self.judges = check_rewards(judge if isinstance(judge, Iterable) else [judge])
+        RecordConstructorArgs.__init__(
+            self,
+            judge=self.judges,
+            per=per,
+            task=task,
+            observation_to_text=observation_to_text,
+            action_to_text=action_to_text,
+            reference=reference,
+            max_failure_rate=max_failure_rate,
+            _disable_deepcopy=True,
+        )
+        super().__init__(env)
+        self.per, self.task, self.reference = per, task, reference
+        self.observation_to_text, self.action_to_text = observation_to_text, action_to_text
+        self._monitor = FailureMonitor(max_failure_rate)
+        self._episode: steps.Episode | None = None
+        self._transcript: list[str] = []
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        hidden = Hidden(self.reference(info) if self.reference else None)
+        if self.reference is None and isinstance(own := self.env.unwrapped, GymEnv):
+            hidden = steps.under_way(own._episode).state.hidden
+        self._episode = steps.Episode(self._state(_text(self.observation_to_text, observation), hidden), task_index=0)
+        self._transcript = []
+        return observation, self._info(info, reward=0.0)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state = steps.under_way(self._episode).state
+        response = _text(self.action_to_text, action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        seen, done = _text(self.observation_to_text, observation), bool(terminated or truncated)
+        next_state = self._state(seen, state.hidden)
+        self._episode = steps.Episode(next_state if self.per == "step" else state, task_index=0, done=done)
+        if self.per == "episode":
+            self._transcript += [f"Action: {without_thinking(response) or ''}", f"Observation: {seen}"]
+            if not done:
+                return observation, float(reward), terminated, truncated, self._info(info, float(reward))
+            response = "\n".join(self._transcript)
+        (bundle,) = run_sync(score_transitions(self.judges, [Transition(state, Action(response), next_state)]))
+        self._monitor.check([bundle])
+        info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, [response]))
+        return observation, float(reward) + bundle.total, terminated, truncated, info
+
+    def _state(self, observation: str, hidden: Hidden) -> State:
+        return State(Observation(f"{self.task}\n\n{observation}" if self.task else observation), hidden)
+
+    def _info(
+        self, info: dict[str, Any], reward: float, bundle: SignalBundle | None = None, feedback: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        ours = steps.reward_info(self.judges, bundle, list(feedback))
+        if info.keys() >= ours.keys():  # Judges further in have reported too, and their failure must not be lost.
+            ours = {
+                "signals": info["signals"] | ours["signals"],
+                "scored": info["scored"] | ours["scored"],
+                "feedback": "\n\n".join(filter(None, [info["feedback"], ours["feedback"]])),
+                "judge_failed": info["judge_failed"] or ours["judge_failed"],
+            }
+        return {"env_reward": reward} | info | ours
+
+
+def _text(convert: Callable[[Any], str], value: Any) -> str:
+    text = convert(value)
+    if not isinstance(text, str):
+        raise InputError(f"observation_to_text and action_to_text must return a string, not {type(text).__name__}.")
+    return text

@@ -1,0 +1,116 @@
+"""What the Gymnasium classes share: their checks, the order of tasks, and the `info` that an agent may see."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from llenvs.core.environment import Environment, StepResult
+from llenvs.core.reward import RewardFunction, Signal, SignalBundle
+from llenvs.core.state import Action, State
+from llenvs.errors import InputError, check_choice
+from llenvs.wrappers import shown_feedback
+from llenvs.wrappers.iterative import RefinementState
+
+RENDER_MODES = ["ansi", "human"]
+
+
+class NoEpisodeError(InputError, ResetNeeded):
+    """There is no episode under way to step."""
+
+
+class Episode(NamedTuple):
+    state: State
+    task_index: int
+    turn: int = 0
+    done: bool = False
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return {"task_index": self.task_index, "turn": self.turn}
+
+    def after(self, result: StepResult) -> "Episode":
+        return Episode(result.next_state, self.task_index, self.turn + 1, result.done)
+
+
+class TaskOrder:
+    """Every task once in each pass, shuffled by a random start and stride so that no list of them is kept."""
+
+    def __init__(self, size: int, random: np.random.Generator) -> None:
+        self._size, self._random = size, random
+        self._left = self._position = self._stride = 0
+
+    def next(self) -> int:
+        if not self._left:
+            self._left = self._size
+            self._position, self._stride = map(int, self._random.integers(self._size, size=2))
+            while math.gcd(self._stride, self._size) != 1:
+                self._stride += 1
+        self._left -= 1
+        self._position = (self._position + self._stride) % self._size
+        return self._position
+
+
+def check_arguments(env: Environment, render_mode: str | None) -> None:
+    if not isinstance(env, Environment):
+        raise InputError(f"Expected an llenvs environment, not {type(env).__name__}. Use environment_registry.get().")
+    if render_mode is not None:
+        check_choice("render mode", render_mode, RENDER_MODES)
+
+
+def read_options(options: Mapping[str, Any] | None, *names: str) -> list[Any]:
+    """The value of each of `names`, or None."""
+    for option in options or ():
+        check_choice("reset option", option, names)
+    return [(options or {}).get(name) for name in names]
+
+
+def start(env: Environment, task_index: Any) -> Episode:
+    state, info = env.reset(options={"task_index": task_index})
+    return Episode(state, info["task_index"])
+
+
+def under_way(episode: Episode | None) -> Episode:
+    if episode is None:
+        raise NoEpisodeError("No episode has begun. Call reset() first.")
+    if episode.done:
+        raise NoEpisodeError("This episode has finished. Call reset() to start another.")
+    return episode
+
+
+def as_action(action: Any) -> Action:
+    return action if isinstance(action, Action) else Action(action)
+
+
+def reward_info(
+    rewards: Sequence[RewardFunction], bundle: SignalBundle | None = None, feedback: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The same keys and types whatever happened, since a vector env takes each dtype from its first member."""
+    names = [reward.name for reward in rewards]
+    signals: dict[str, Signal] = {signal.name: signal for signal in bundle or ()}
+    if bundle is not None and len(bundle) == len(names) and signals.keys() != set(names):
+        signals = dict(zip(names, bundle, strict=True))  # A reward may give its signal another name.
+    return {
+        "signals": {name: float(signals[name].reward or 0) if name in signals else 0.0 for name in names},
+        "scored": {n: n in signals and signals[n].reward is not None and not signals[n].failed for n in names},
+        "feedback": "\n\n".join(feedback),
+        "judge_failed": bundle is not None and bundle.failed,
+    }
+
+
+def step_info(env: Environment, state: State, action: Action, result: StepResult) -> dict[str, Any]:
+    if isinstance(result.next_state, RefinementState):
+        feedback: Sequence[str] = result.next_state.attempts[-1].feedback
+    else:
+        feedback = shown_feedback(result.rewards, state, [action.text])
+    failed = bool(result.info.get("judge_failed", result.rewards.failed))
+    return reward_info(env.rewards, result.rewards, feedback) | {"judge_failed": failed}
+
+
+def frame(state: State, action: Action, result: StepResult, info: Mapping[str, Any]) -> str:
+    """A step as `render` shows it."""
+    reward = f"Reward: {result.reward:g}" + (" (the judge failed)" if info["judge_failed"] else "")
+    feedback = info["feedback"] and f"Feedback: {info['feedback']}"
+    return "\n\n".join(filter(None, [state.observation.prompt, f"Response: {action.text}", feedback, reward]))

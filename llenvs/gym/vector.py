@@ -1,0 +1,212 @@
+"""Many episodes of one environment, stepped as one batch."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from llenvs.core.environment import Environment
+from llenvs.core.failures import FailureMonitor
+from llenvs.core.state import Action
+from llenvs.errors import InputError, check_choice
+from llenvs.gym import steps
+from llenvs.gym.spaces import AnyText
+from llenvs.inference.types import Message
+from llenvs.wrappers.iterative import check_count
+
+
+class GymVectorEnv(VectorEnv[tuple[str, ...], Sequence[str | Action], NDArray[Any]]):
+    """All the judge calls of a step are in flight together.
+
+    Args:
+        group_size: So many neighbouring members get the same tasks. Episodes with one `info["group"]` form a group.
+        autoreset_mode: By default a finished member is reset in the same step, so that no action is discarded.
+        max_failure_rate: As for `GymEnv`.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        num_envs: int,
+        *,
+        group_size: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        render_mode: str | None = None,
+        max_failure_rate: float = 0.2,
+    ) -> None:
+        steps.check_arguments(env, render_mode)
+        self.num_envs, self.group_size = check_count("num_envs", num_envs), check_count("group_size", group_size)
+        if num_envs % group_size:
+            raise InputError(f"num_envs, {num_envs}, must be a multiple of group_size, {group_size}.")
+        if not isinstance(autoreset_mode, AutoresetMode):
+            check_choice("autoreset mode", autoreset_mode, [mode.value for mode in AutoresetMode])
+        self.environment, self.render_mode, self.autoreset_mode = env, render_mode, AutoresetMode(autoreset_mode)
+        self.metadata = {"render_modes": steps.RENDER_MODES, "render_fps": 1, "autoreset_mode": self.autoreset_mode}
+        self.single_observation_space, self.single_action_space = AnyText(), AnyText()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._monitor = FailureMonitor(max_failure_rate)
+        self._dealer: _Dealer | None = None
+        self._episodes: dict[int, steps.Episode] = {}
+        self._groups = [0] * self.num_envs
+        self._frames = [""] * self.num_envs
+
+    @property
+    def messages(self) -> tuple[list[Message], ...]:
+        """The latest observations, as a chat model takes them."""
+        return tuple(episode.state.observation.as_messages() for episode in self._episodes.values())
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[tuple[str, ...], dict[str, Any]]:
+        """`options` may hold a `reset_mask`, and a `task_index` for all members, for each group or for each member."""
+        indices, mask = steps.read_options(options, "task_index", "reset_mask")
+        members = self._members(mask)
+        chosen = None if indices is None else self._chosen(indices, members)
+        if seed is not None and not isinstance(seed, int | np.integer):
+            raise InputError(f"seed must be one whole number, from which all members draw their tasks; not {seed!r}.")
+        super().reset(seed=None if seed is None else int(seed))
+        if seed is not None or self._dealer is None:
+            order = steps.TaskOrder(len(self.environment), self.np_random)
+            self._dealer = _Dealer(order, self.num_envs, self.group_size)
+        if len(members) == self.num_envs:
+            self._dealer.line_up()
+        self._begin(members, chosen)
+        blank = steps.reward_info(self.environment.rewards)
+        return self._observations(), self._batched({member: self._place(member) | blank for member in members})
+
+    def step(
+        self, actions: Sequence[str | Action]
+    ) -> tuple[tuple[str, ...], NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
+        """After a same-step reset, `info` still holds the step's signals, feedback and `judge_failed`."""
+        everyone, checked = range(self.num_envs), self._checked(actions)
+        resting = set()
+        if self.autoreset_mode == AutoresetMode.NEXT_STEP:
+            resting = {member for member, episode in self._episodes.items() if episode.done}
+        states = {each: steps.under_way(self._episodes.get(each)).state for each in everyone if each not in resting}
+        results = self.environment.step_batch(list(states.values()), [checked[member] for member in states])
+        self._monitor.check(result.rewards for result in results)
+
+        rewards, terminated, truncated = (np.zeros(self.num_envs, kind) for kind in (float, bool, bool))
+        outcomes = dict.fromkeys(everyone, steps.reward_info(self.environment.rewards))
+        for (member, state), result in zip(states.items(), results, strict=True):
+            rewards[member], terminated[member], truncated[member] = result.reward, result.terminated, result.truncated
+            outcomes[member] = steps.step_info(self.environment, state, checked[member], result)
+            self._episodes[member] = self._episodes[member].after(result)
+        final = {}
+        if self.autoreset_mode == AutoresetMode.SAME_STEP:
+            final = self._final(terminated | truncated, outcomes)
+            resting = {member for member in everyone if self._episodes[member].done}
+        self._begin(sorted(resting))
+        if self.render_mode is not None:
+            for (member, state), result in zip(states.items(), results, strict=True):
+                self._show(member, steps.frame(state, checked[member], result, outcomes[member]))
+        info = self._batched({member: self._place(member) | outcomes[member] for member in everyone})
+        return self._observations(), rewards, terminated, truncated, info | final
+
+    def render(self) -> Any:
+        return tuple(self._frames) if self.render_mode == "ansi" else None
+
+    def _checked(self, actions: Any) -> list[Action]:
+        if isinstance(actions, str | bytes | Mapping) or not isinstance(actions, Iterable):
+            raise InputError(f"actions must be a list of {self.num_envs} strings, not {type(actions).__name__}.")
+        checked = [steps.as_action(action) for action in actions]
+        if len(checked) != self.num_envs:
+            raise InputError(f"Got {len(checked)} actions for {self.num_envs} environments. Give one for each.")
+        return checked
+
+    def _members(self, mask: Any) -> list[int]:
+        if mask is None:
+            return list(range(self.num_envs))
+        mask = np.asarray(mask)
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise InputError(f"reset_mask must be {self.num_envs} booleans, one for each environment.")
+        if not self._episodes and not mask.all():
+            raise steps.NoEpisodeError("The first reset() must start every environment. Leave out reset_mask.")
+        return [member for member in range(self.num_envs) if mask[member]]
+
+    def _chosen(self, indices: Any, members: Sequence[int]) -> dict[int, steps.Episode]:
+        listed = list(indices) if np.ndim(indices) else [indices]
+        if len(listed) not in (1, self.num_envs // self.group_size, self.num_envs):
+            raise InputError(f"Got {len(listed)} task indices. Give one for all, for each group or for each member.")
+        share = self.num_envs // len(listed)
+        episodes = {at: steps.start(self.environment, listed[at]) for at in {member // share for member in members}}
+        return {member: episodes[member // share] for member in members}
+
+    def _begin(self, members: Sequence[int], chosen: Mapping[int, steps.Episode] | None = None) -> None:
+        assert self._dealer is not None
+        started: dict[int, steps.Episode] = {}
+        numbers: dict[tuple[int, int], int] = {}
+        for member in members:
+            if chosen is None:
+                group, index = self._dealer.deal(member)
+                episode = started[index] = started.get(index) or steps.start(self.environment, index)
+            else:
+                episode = chosen[member]
+                key = member // self.group_size, episode.task_index
+                group = numbers[key] = numbers[key] if key in numbers else self._dealer.new_group()
+            self._episodes[member], self._groups[member] = episode, group
+            self._show(member, episode.state.observation.prompt)
+
+    def _show(self, member: int, frame: str) -> None:
+        self._frames[member] = frame
+        if self.render_mode == "human":
+            print(frame)
+
+    def _observations(self) -> tuple[str, ...]:
+        return tuple(episode.state.observation.prompt for episode in self._episodes.values())
+
+    def _place(self, member: int) -> dict[str, Any]:
+        return self._episodes[member].info | {"group": self._groups[member]}
+
+    def _final(self, done: NDArray[Any], outcomes: Mapping[int, dict[str, Any]]) -> dict[str, Any]:
+        """Gymnasium's keys for the episodes that ended. They are there on every step, with masks that say for whom."""
+        observations = np.where(done, np.array(self._observations(), object), np.array(None))
+        infos = _stacked([self._place(member) | outcome for member, outcome in outcomes.items()], done)
+        return {"final_obs": observations, "_final_obs": done.copy(), "final_info": infos, "_final_info": done.copy()}
+
+    def _batched(self, infos: Mapping[int, dict[str, Any]]) -> dict[str, Any]:
+        blank = {"task_index": 0, "turn": 0, "group": 0} | steps.reward_info(self.environment.rewards)
+        everyone = range(self.num_envs)
+        return _stacked([infos.get(each, blank) for each in everyone], np.array([each in infos for each in everyone]))
+
+
+class _Dealer:
+    """Deals the members of a group the same tasks in the same order, each at its own pace, so that none waits."""
+
+    def __init__(self, order: steps.TaskOrder, members: int, group_size: int) -> None:
+        self._order, self._group_size = order, group_size
+        self._hands: list[deque[tuple[int, int]]] = [deque() for _ in range(members)]
+        self._groups = 0
+
+    def deal(self, member: int) -> tuple[int, int]:
+        """The group and the task of the member's next episode."""
+        if not self._hands[member]:
+            first = member - member % self._group_size
+            card = self.new_group(), self._order.next()
+            for hand in self._hands[first : first + self._group_size]:
+                hand.append(card)
+        return self._hands[member].popleft()
+
+    def new_group(self) -> int:
+        self._groups += 1
+        return self._groups - 1
+
+    def line_up(self) -> None:
+        for hand in self._hands:
+            hand.clear()
+
+
+def _stacked(infos: Sequence[Mapping[str, Any]], present: NDArray[Any]) -> dict[str, Any]:
+    """Infos with equal keys in Gymnasium's layout: an array for each key, and its mask under `_key`."""
+    stacked: dict[str, Any] = {}
+    for key, first in infos[0].items():
+        column = [info[key] for info in infos]
+        kind = object if isinstance(first, str) else type(first)
+        stacked[key] = _stacked(column, present) if kind is dict else np.array(column, kind)
+        stacked[f"_{key}"] = present.copy()
+    return stacked
