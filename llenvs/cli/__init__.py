@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from llenvs.cli import listing, run, score
+from llenvs.cli import compare, listing, run, score
 from llenvs.cli.output import LogLines
 from llenvs.errors import LlenvsError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("score")(score.score)
+app.command("compare")(compare.compare)
 app.command("list")(listing.show)
 
 

@@ -1,19 +1,49 @@
 """The `judge:` section."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from pydantic import PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from llenvs.config.backends import Backends, InferenceConfig, ModelConfig
+from llenvs.config.rewards import RewardConfig
 from llenvs.config.section import Section
-from llenvs.core.judge import Judge, JudgeReward
+from llenvs.core.judge import (
+    GroupJudge,
+    Judge,
+    JudgeCascade,
+    JudgeGate,
+    JudgePanel,
+    JudgeReward,
+    PairwiseJudge,
+    RubricJudge,
+    StepJudge,
+)
+from llenvs.core.judge.criteria import as_criteria
 from llenvs.core.judge.prompter import Prompter
-from llenvs.core.reward import RewardType
+from llenvs.core.reward import RewardFunction, RewardType
+from llenvs.errors import check_choice
+
+
+class GateConfig(Section):
+    """The arguments of `JudgeGate`."""
+
+    signal: str = "correctness"
+    skip: Literal["below", "above"] = "below"
+    threshold: float = 0.5
+    score: float | None = None
 
 
 class BaseJudgeConfig(Section):
-    """The arguments of `Judge`."""
+    """The arguments of `Judge`. `type` picks the way of judging, and `gate` puts a `JudgeGate` round it."""
 
     name: str = "judge"
     reward_type: str = "outcome"
@@ -23,6 +53,7 @@ class BaseJudgeConfig(Section):
     truncated: Literal["judge", "floor", "mask"] = "judge"
     deadline: PositiveFloat | None = None
     log: str | None = None
+    gate: GateConfig | None = None
 
     operational: ClassVar = frozenset({"deadline", "log", "cache"})
 
@@ -31,33 +62,173 @@ class BaseJudgeConfig(Section):
     def _check_reward_type(cls, name: str) -> str:
         return RewardType(name).value
 
+    def build(self, backends: Backends) -> Judge:
+        arguments = self.given(excluding=("type", "gate"))
+        if self.gate is None:
+            return self._build(backends, arguments)
+        log = arguments.pop("log", None)  # The gate's log also has the responses that it skips.
+        return JudgeGate(self._build(backends, arguments), log=log, **self.gate.given())
+
     @abstractmethod
-    def build(self, backends: Backends) -> Judge: ...
+    def _build(self, backends: Backends, arguments: dict[str, Any]) -> Judge: ...
 
 
-class JudgeConfig(BaseJudgeConfig):
-    """A `JudgeReward`. Left unset, `score_range` is the template's own."""
+class ModelJudgeConfig(BaseJudgeConfig):
+    """A judge that asks one model."""
 
     model: ModelConfig
-    template: str = "correctness"
     system_prompt: str | None = None
+    inference: InferenceConfig | None = None
+    cache: str | None = None
+
+    judge_class: ClassVar[Any]
+
+    def _build(self, backends: Backends, arguments: dict[str, Any]) -> Judge:
+        model, inference = arguments.pop("model"), arguments.pop("inference", None)
+        judge: Judge = self.judge_class(
+            backends.get(model), sampling_params=inference and inference.build(), **arguments
+        )
+        return judge
+
+
+class ScoringConfig(ModelJudgeConfig):
+    """What `JudgeReward` and `StepJudge` share. Left unset, `score_range` is the template's own."""
+
     score_range: tuple[float, float] | None = (1.0, 10.0)
     normalize: bool = True
-    inference: InferenceConfig | None = None
     scoring: Literal["text", "expected"] = "text"
     verdict_format: Literal["brackets", "json"] = "brackets"
     examples: list[dict[str, Any]] = []
-    cache: str | None = None
+
+
+class JudgeConfig(ScoringConfig):
+    type: Literal["pointwise"] = "pointwise"
+    template: str = "correctness"
+
+    judge_class: ClassVar = JudgeReward
 
     @model_validator(mode="after")
     def _check_template(self) -> Self:
         Prompter(self.template, score_range=self.given().get("score_range"), examples=self.examples)
         return self
 
-    def build(self, backends: Backends) -> JudgeReward:
-        params = self.inference.build() if self.inference else None
-        arguments = self.given(excluding=("model", "inference"))
-        return JudgeReward(backends.get(self.model), sampling_params=params, **arguments)
+
+class StepsConfig(ScoringConfig):
+    type: Literal["steps"]
+    reward_type: str = "process"
+    template: str | None = None
+    split: Literal["auto", "turns", "paragraphs", "lines"] = "auto"
+    aggregate: Literal["min", "mean"] = "min"
+    max_steps: PositiveInt = 32
+
+    judge_class: ClassVar = StepJudge
 
 
-AnyJudgeConfig: TypeAlias = JudgeConfig
+class ReaderConfig(RewardConfig):
+    """A function named as `module:name`, which is found as a reward is."""
+
+    def function(self) -> Any:
+        return self._target()
+
+
+class PairwiseConfig(ModelJudgeConfig):
+    type: Literal["pairwise"]
+    template: str | None = None
+    instructions: str | None = None
+    verdict_reader: ReaderConfig | None = None
+    baseline: str | None = None
+    examples: list[dict[str, Any]] = []
+
+    judge_class: ClassVar = PairwiseJudge
+
+    def _build(self, backends: Backends, arguments: dict[str, Any]) -> Judge:
+        reader = self.verdict_reader and self.verdict_reader.function()
+        return super()._build(backends, {**arguments, "verdict_reader": reader})
+
+
+class GroupConfig(ModelJudgeConfig):
+    type: Literal["group"]
+    method: Literal["listwise", "tournament"] = "listwise"
+    instructions: str | None = None
+    seed: int = 0
+
+    judge_class: ClassVar = GroupJudge
+
+
+class RubricConfig(ModelJudgeConfig):
+    type: Literal["rubric"]
+    criteria: Any
+    calls: Literal["one", "each"] = "one"
+    score_range: tuple[float, float] | None = None
+    veto_cap: float = 0.0
+    instructions: str | None = None
+
+    judge_class: ClassVar = RubricJudge
+
+    @field_validator("criteria")
+    @classmethod
+    def _check_criteria(cls, criteria: Any) -> Any:
+        if not isinstance(criteria, str):
+            as_criteria(criteria)
+        return criteria
+
+
+class PanelConfig(BaseJudgeConfig):
+    type: Literal["panel"]
+    judges: list["MemberConfig"]
+    aggregate: Literal["mean", "median", "min", "majority"] = "mean"
+    quorum: PositiveInt | None = None
+    veto: list["MemberConfig"] = []
+
+    def _build(self, backends: Backends, arguments: dict[str, Any]) -> Judge:
+        arguments.update(judges=_members(self.judges, backends), veto=_members(self.veto, backends))
+        return JudgePanel(**arguments)
+
+
+class CascadeConfig(BaseJudgeConfig):
+    type: Literal["cascade"]
+    stages: list["MemberConfig"]
+    unsure: list[Any] = [0.25, 0.75]
+
+    def _build(self, backends: Backends, arguments: dict[str, Any]) -> Judge:
+        arguments.update(stages=_members(self.stages, backends))
+        return JudgeCascade(**arguments)
+
+
+def _members(configs: list["MemberConfig"], backends: Backends) -> list[RewardFunction]:
+    return [each.build() if isinstance(each, RewardConfig) else each.build(backends) for each in configs]
+
+
+def _type_of(value: Any) -> Any:
+    return value.get("type", "pointwise") if isinstance(value, dict) else getattr(value, "type", "pointwise")
+
+
+def _check_type(value: Any) -> Any:
+    check_choice(
+        "judge type", _type_of(value), ["pointwise", "steps", "pairwise", "group", "rubric", "panel", "cascade"]
+    )
+    return value
+
+
+def _is_reward(value: Any) -> bool:
+    return isinstance(value, str | RewardConfig) or (isinstance(value, dict) and "path" in value)
+
+
+# Tags in angle brackets are left out of error messages.
+AnyJudgeConfig: TypeAlias = Annotated[
+    Annotated[JudgeConfig, Tag("<pointwise>")]
+    | Annotated[StepsConfig, Tag("<steps>")]
+    | Annotated[PairwiseConfig, Tag("<pairwise>")]
+    | Annotated[GroupConfig, Tag("<group>")]
+    | Annotated[RubricConfig, Tag("<rubric>")]
+    | Annotated[PanelConfig, Tag("<panel>")]
+    | Annotated[CascadeConfig, Tag("<cascade>")],
+    Discriminator(lambda value: f"<{_type_of(value)}>"),
+    BeforeValidator(_check_type),
+]
+MemberConfig: TypeAlias = Annotated[
+    Annotated[AnyJudgeConfig, Tag("<judge>")] | Annotated[RewardConfig, Tag("<reward>")],
+    Discriminator(lambda value: "<reward>" if _is_reward(value) else "<judge>"),
+]
+PanelConfig.model_rebuild()
+CascadeConfig.model_rebuild()

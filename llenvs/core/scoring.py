@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import Any
 
 from llenvs.bridge import blocking, gather, map_concurrently
@@ -37,8 +38,8 @@ def check_rewards(rewards: Iterable[RewardFunction]) -> tuple[RewardFunction, ..
             raise InputError(f"Two rewards are named {reward.name!r}. Give each its own name.")
         waits[reward.name] = dependencies(reward)
     for name, awaited in waits.items():
-        for each in awaited:
-            check_choice(f"signal for {name!r} to wait for:", each, waits)
+        for each in awaited:  # A config's rewards are checked before its adapter's own checker joins them.
+            check_choice(f"signal for {name!r} to wait for:", each, {*waits, "correctness"})
     try:
         TopologicalSorter(waits).prepare()
     except CycleError as error:
@@ -46,25 +47,39 @@ def check_rewards(rewards: Iterable[RewardFunction]) -> tuple[RewardFunction, ..
     return checked
 
 
-async def score_transitions(rewards: Sequence[RewardFunction], transitions: Sequence[Transition]) -> list[SignalBundle]:
-    """Run every reward on every transition, all at once but for `depends_on`. An exception in a reward is raised."""
+async def score_transitions(
+    rewards: Sequence[RewardFunction],
+    transitions: Sequence[Transition],
+    inner: Awaitable[Sequence[SignalBundle]] | None = None,
+) -> list[SignalBundle]:
+    """Run every reward on every transition, all at once but for `depends_on`. An exception in a reward is raised.
+
+    `inner` is a wrapped environment's scoring of the same transitions. It runs meanwhile, and its signals come first.
+    """
     finished = {reward.name: asyncio.Event() for reward in rewards}
-    columns: dict[str, list[Signal]] = {}
+    inner_finished = asyncio.Event()
+    columns: dict[str, Sequence[Signal]] = {}
 
-    async def score(reward: RewardFunction) -> list[Signal]:
-        awaited = [name for name in dependencies(reward) if name in finished]
-        for name in awaited:
-            await finished[name].wait()
-        given = _with_signals(transitions, {name: columns[name] for name in awaited}) if awaited else transitions
-        signals = columns[reward.name] = await compute_signals(reward, given)
+    async def score(reward: RewardFunction) -> list[Sequence[Signal]]:
+        for name in dependencies(reward):
+            await finished.get(name, inner_finished).wait()
+        earlier = {name: columns[name] for name in dependencies(reward) if name in columns}
+        signals = await compute_signals(reward, _with_signals(transitions, earlier) if earlier else transitions)
+        columns[reward.name] = signals
         finished[reward.name].set()
-        return signals
+        return [signals]
 
-    rows = zip(*await gather(*map(score, rewards)), strict=True)
+    async def score_inner() -> list[Sequence[Signal]]:
+        own: list[Sequence[Signal]] = list(zip(*await inner, strict=True)) if inner else []
+        columns.update({column[0].name: column for column in own})
+        inner_finished.set()
+        return own
+
+    rows = zip(*chain(*await gather(score_inner(), *map(score, rewards))), strict=True)
     return [SignalBundle(row) for row in rows] or [SignalBundle() for _ in transitions]
 
 
-def _with_signals(transitions: Sequence[Transition], columns: dict[str, list[Signal]]) -> list[Transition]:
+def _with_signals(transitions: Sequence[Transition], columns: dict[str, Sequence[Signal]]) -> list[Transition]:
     informed = []
     for row, (state, action, after) in enumerate(transitions):
         signals = {name: column[row] for name, column in columns.items()}

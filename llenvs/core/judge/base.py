@@ -130,7 +130,10 @@ class Judge(ABC):
         transitions = make_transitions(questions, responses, ground_truths, rows)
         if sample == 1:
             return await self.acompute_batch(transitions, deadline=deadline)
-        chosen = [in_sample(state.observation.prompt, action.text, sample) for state, action, _ in transitions]
+        chosen = [  # A group is sampled whole, since its members are scored against each other.
+            in_sample(state.observation.prompt, "" if self.needs_groups else action.text, sample)
+            for state, action, _ in transitions
+        ]
         wanted = [transition for transition, keep in zip(transitions, chosen, strict=True) if keep]
         signals = iter(await self.acompute_batch(wanted, deadline=deadline))
         return [next(signals) if keep else self._signal(None, None, {"sampled": False}) for keep in chosen]

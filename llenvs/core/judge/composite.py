@@ -31,6 +31,8 @@ class Composite(Comparer, ABC):
         scales = {_scale(member) for member in members}
         self.reward_range = scales.pop() if len(scales) == 1 else (0.0, 1.0)
         self.needs_groups = any(getattr(member, "needs_groups", False) for member in members)
+        if any(getattr(member, "thinking", None) == "opened" for member in members):
+            self.thinking = "opened"  # It tells of the policy's chat template, which environments need to know too.
         self.can_compare = all(getattr(member, "can_compare", False) for member in members)
         self.depends_on = tuple(name for member in members for name in dependencies(member))
 

@@ -73,7 +73,7 @@ class JudgeGate(Composite):
             signal: Signal = transition.next_state.metadata[EARLIER_SIGNALS][name]
         except KeyError:
             raise InputError(
-                f"The gate on {self.name!r} waits for {name!r}, which only an environment gives. "
-                "Outside one, pass the reward itself, such as signal=AnswerReward()."
+                f"The gate on {self.name!r} waits for {name!r}, which is not scored beside it. "
+                "Put both in one environment, or pass the reward itself, such as signal=AnswerReward()."
             ) from None
         return signal

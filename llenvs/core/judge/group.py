@@ -85,14 +85,13 @@ class GroupJudge(Judge):
 
     async def _judge_group(self, state: State, responses: Sequence[str], until: float | None) -> list[Signal]:
         distinct = sorted({response.strip() for response in responses})
-        group = _digest(to_json([self.seed, state.observation.question, distinct]))
-        shuffled = sorted(distinct, key=lambda text: _digest(group + text))
         calls = CallList()
         late = self.method, dict.fromkeys(distinct, Answer[Any](error=PAST_DEADLINE))
-        method, outcomes = await before(until, self._rank(state, shuffled, calls)) or late
+        method, outcomes = await before(until, self._rank(state, distinct, calls)) or late
 
         rewards = [outcome.reward for outcome in outcomes.values() if isinstance(outcome, Standing)]
-        shared = {"model": self.backend.model, "template": method, "group": group[:16], "group_size": len(responses)}
+        group = self._identity(state, distinct)[:16]
+        shared = {"model": self.backend.model, "template": method, "group": group, "group_size": len(responses)}
         signals = []
         for response in responses:
             outcome = outcomes[response.strip()]
@@ -112,8 +111,10 @@ class GroupJudge(Judge):
         """Rank the texts. After a failure, find those that cause it, and rank the rest without them."""
 
         async def ranked(ranker: Listwise | Tournament) -> dict[str, Standing | Answer[Any]]:
-            outcomes = await ranker.rank(state, texts, calls) if len(texts) > 1 else [_ALONE] * len(texts)
-            return dict(zip(texts, outcomes, strict=True))
+            group = self._identity(state, texts)
+            shuffled = sorted(texts, key=lambda text: _digest(group + text))
+            outcomes = await ranker.rank(state, shuffled, calls) if len(texts) > 1 else [_ALONE] * len(texts)
+            return dict(zip(shuffled, outcomes, strict=True))
 
         outcomes = await ranked(ranker := self._rankers[0])
         suspects = [text for text, outcome in outcomes.items() if _may_be_the_cause(outcome)]
@@ -125,6 +126,9 @@ class GroupJudge(Judge):
         if ranker is not self._rankers[-1] and any(_too_much_together(outcome) for outcome in outcomes.values()):
             outcomes = await ranked(ranker := self._rankers[-1])
         return ranker.name, {**outcomes, **culprits}
+
+    def _identity(self, state: State, texts: Sequence[str]) -> str:
+        return _digest(to_json([self.seed, state.observation.question, texts]))
 
 
 def groups_of(states: Iterable[State]) -> list[list[int]]:

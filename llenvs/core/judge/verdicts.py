@@ -130,11 +130,11 @@ def final_text(reply: str) -> str:
     reply = visible(reply)
     if "<" not in reply:
         return reply
-    first = next(json_objects(reply), None)
-    only_json = (
-        first and reply[: first.start].strip() in ("", "```", "```json") and not reply[first.end :].strip("` \r\n")
-    )
-    return reply if only_json else after_thinking(reply)
+    for text in (reply, reply.partition("</think>")[2]):
+        first = next(json_objects(text), None)
+        if first and text[: first.start].strip() in ("", "```", "```json") and not text[first.end :].strip("` \r\n"):
+            return text
+    return after_thinking(reply)
 
 
 class _JsonVerdict(NamedTuple):

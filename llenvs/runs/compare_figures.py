@@ -1,0 +1,126 @@
+"""The figures of a comparison, from its run. A task counts only where both sides were graded."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from llenvs.store import StepRecord
+from llenvs.store.reading import read_steps
+from llenvs.text import opens_thinking, without_thinking
+
+Z = 1.959964
+RIDGE = 0.01
+
+
+class Game(NamedTuple):
+    points: float
+    """1, 0.5 or 0, for a."""
+    lead_in_length: int
+    question: Hashable
+
+
+def figures(path: str | os.PathLike[str], tasks: int, pairwise: str | None) -> dict[str, Any]:
+    """`pairwise` names the signal that picks the winners."""
+    games: list[Game] = []
+    scores: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    totals: list[tuple[float, float]] = []
+    flags: dict[str, list[bool]] = {"consistent": [], "escalated": []}
+    error = None
+    for _, steps in groupby(read_steps(path, calls=False), key=lambda step: step.task_index):
+        a, b = steps
+        error = next((signal.error for signal in (*a.signals, *b.signals) if signal.failed), error)
+        first, second = ({signal.name: signal for signal in step.signals} for step in (a, b))
+        both = {}
+        for name, signal in first.items():
+            other = second.get(name)
+            if other and not (signal.failed or other.failed or signal.reward is None or other.reward is None):
+                both[name] = signal.reward, other.reward
+                scores[name].append(both[name])
+        points = None
+        if both.keys() - {pairwise} and not any(s.failed and s.name != pairwise for s in (*a.signals, *b.signals)):
+            totals.append((a.reward, b.reward))
+            points = None if pairwise else _points(a.reward, b.reward)
+        if pairwise in both:
+            points = _points(*both[pairwise])
+            for flag in flags.keys() & first[pairwise].metadata.keys():
+                flags[flag].append(first[pairwise].metadata[flag])
+        if points is not None:
+            games.append(Game(points, _length(a) - _length(b), hash(a.prompt)))
+
+    wins, ties, losses = (sum(game.points == points for game in games) for points in (1, 0.5, 0))
+    return {
+        "tasks": tasks,
+        "score": _means(totals),
+        "signals": {name: _means(pairs) for name, pairs in scores.items()},
+        "decided_by": pairwise or "score",
+        "compared": len(games),
+        "wins": wins,
+        "ties": ties,
+        "losses": losses,
+        "win_rate": _mean([game.points for game in games]),
+        "interval": win_rate_interval(games) if games else None,
+        "length_controlled_win_rate": length_controlled_win_rate(games),
+        "mean_lead_in_length": _mean([game.lead_in_length for game in games]),
+        "consistent_share": _mean(flags["consistent"]),
+        "escalated_share": _mean(flags["escalated"]),
+        "error": error,
+    }
+
+
+def win_rate_interval(games: Sequence[Game]) -> list[float]:
+    """A 95% interval: Agresti and Coull's, with the spread taken from the points themselves, question by question."""
+    added = Z * Z / 2  # So many wins, and as many losses.
+    size = len(games) + 2 * added
+    centre = (sum(game.points for game in games) + added) / size
+    residuals: dict[Hashable, float] = defaultdict(float)
+    for game in games:
+        residuals[game.question] += game.points - centre
+    spread = sum(each * each for each in residuals.values()) + added * (centre**2 + (1 - centre) ** 2)
+    half = Z * math.sqrt(spread) / size
+    return [round(max(centre - half, 0.0), 6), round(min(centre + half, 1.0), 6)]
+
+
+def length_controlled_win_rate(games: Sequence[Game]) -> float | None:
+    """The win rate at equal lengths: logistic(x) in a fit of points to logistic(x + y * tanh(lead / typical lead)).
+
+    None if one side is longer every time, since its length and its merit then cannot be told apart.
+    """
+    leads = [game.lead_in_length for game in games]
+    if not games or min(leads) > 0 or max(leads) < 0:
+        return None
+    if not any(leads):
+        return _mean([game.points for game in games])
+
+    import numpy as np
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    points, lead = np.array([game.points for game in games]), np.array(leads, float)
+    design = np.column_stack([np.ones(len(games)), np.tanh(lead / np.sqrt(np.mean(lead**2)))])
+
+    def loss_and_gradient(weights: Any) -> tuple[float, Any]:
+        logits = design @ weights
+        loss = np.sum(np.logaddexp(0, logits) - points * logits) + RIDGE / 2 * weights @ weights
+        return loss, design.T @ (expit(logits) - points) + RIDGE * weights
+
+    return round(float(expit(minimize(loss_and_gradient, np.zeros(2), jac=True).x[0])), 6)
+
+
+def _points(a: float, b: float) -> float:
+    return 0.5 if math.isclose(a, b, abs_tol=1e-9) else float(a > b)
+
+
+def _length(step: StepRecord) -> int:
+    return len(without_thinking(step.response, opened=opens_thinking(step.prompt)) or "")
+
+
+def _means(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
+    return {"a": _mean([a for a, _ in pairs]), "b": _mean([b for _, b in pairs]), "scored": len(pairs)}
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return round(fmean(values), 10) if values else None

@@ -1,0 +1,184 @@
+"""`llenvs compare`: two models, or two files of responses, on the same tasks."""
+
+import json
+import os
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from llenvs.bridge import gather, run_sync
+from llenvs.config import Backends, EvalConfig, ModelConfig, load_config
+from llenvs.core.environment import Environment
+from llenvs.core.judge.comparing import with_rival
+from llenvs.core.reward import RewardFunction, Signal
+from llenvs.core.scoring import compute_signals
+from llenvs.core.state import Action, State, Transition
+from llenvs.errors import InputError
+from llenvs.files import is_row_file, read_rows
+from llenvs.runs.compare_figures import figures
+from llenvs.runs.engine import Observer, play_jobs
+from llenvs.runs.episodes import Consecutive, Job, Turn
+from llenvs.runs.evaluation import make_jobs
+from llenvs.runs.folder import file_digest
+from llenvs.runs.scoring import Columns, make_job
+
+Side: TypeAlias = str | os.PathLike[str] | ModelConfig
+"""A file of responses; a YAML config, for its policy; or a model, to stand in for the main config's policy."""
+
+Responder: TypeAlias = Callable[[Sequence[State]], Awaitable[list[Turn]]]
+
+_POLICY_KEYS = ("model", "inference", "system_prompt")
+
+
+def compare(
+    a: Side,
+    b: Side,
+    config: EvalConfig | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    columns: Columns = Columns(),
+    observers: Sequence[Observer] = (),
+) -> dict[str, Any]:
+    """Grade both sides into the run folder `out`, as samples 0 and 1 of each task, and say how often `a` wins.
+
+    The config's pairwise judge picks each winner. Without one, the higher reward wins.
+    """
+    config = config if isinstance(config, EvalConfig) else load_config(config)
+    backends = config.backends()
+    files = [
+        side for side in (a, b) if not isinstance(side, ModelConfig) and (is_row_file(side) or os.path.isdir(side))
+    ]
+    if len(files) == 1:
+        raise InputError(f"Only {files[0]} is a file of responses. Compare two files, or two models.")
+    env, sides, inputs = (
+        _from_files(files, config, backends, columns) if files else _from_models(a, b, config, backends)
+    )
+
+    pairwise = [reward.name for reward in env.rewards if getattr(reward, "can_compare", False)]
+    if len(pairwise) > 1:
+        raise InputError(f"{pairwise[0]!r} and {pairwise[1]!r} would both pick the winner. Put them in one panel.")
+    env.rewards = tuple(HeadToHead(reward) if reward.name in pairwise else reward for reward in env.rewards)
+    summary = play_jobs(
+        [Job(env, BothSides(*sides), Consecutive(len(env), 2), samples=2)],
+        out,
+        inputs,
+        budget=backends.budget,
+        max_failure_rate=config.max_failure_rate,
+        observers=observers,
+    )
+    names = [side.model if isinstance(side, ModelConfig) else str(side) for side in (a, b)]
+    result = {"a": names[0], "b": names[1], **figures(out, len(env), pairwise[0] if pairwise else None)}
+    result["usage"] = {name: each["usage"] for name, each in summary["environments"][env.name]["signals"].items()}
+    Path(out, "comparison.json").expanduser().write_text(json.dumps(result, indent=2) + "\n")
+    return result
+
+
+@dataclass(frozen=True)
+class BothSides:
+    a: Responder
+    b: Responder
+
+    async def __call__(self, states: Sequence[State]) -> list[Turn]:
+        answers = await gather(self.a(states[::2]), self.b(states[1::2]))
+        return [turn for pair in zip(*answers, strict=True) for turn in pair]
+
+
+class HeadToHead:
+    """Plays a task's two responses against each other. Its weight is 0, so that it stays out of their scores."""
+
+    def __init__(self, judge: RewardFunction) -> None:
+        self.judge, self.name, self.reward_type = judge, judge.name, judge.reward_type
+
+    def compute(self, state: State, action: Action, next_state: State) -> Signal:
+        return run_sync(self.acompute_batch([Transition(state, action, next_state)]))[0]
+
+    async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
+        tasks = [transition.state.metadata["task_index"] for transition in transitions]
+        # A response has no partner where the other model failed to answer.
+        firsts = [row for row in range(len(tasks) - 1) if tasks[row] == tasks[row + 1]]
+        pairs = [with_rival(transitions[row], transitions[row + 1].action) for row in firsts]
+        signals = [Signal(self.name, self.reward_type, weight=0.0)] * len(transitions)
+        for row, signal in zip(firsts, await compute_signals(self.judge, pairs), strict=True):
+            signals[row] = replace(signal, weight=0.0)
+            if not signal.failed and signal.reward is not None:
+                signals[row + 1] = replace(signals[row + 1], reward=1 - signal.reward)
+        return signals
+
+
+def _from_models(
+    a: Side, b: Side, config: EvalConfig, backends: Backends
+) -> tuple[Environment, list[Responder], dict[str, Any]]:
+    if len(config.environments) != 1:
+        raise InputError(f"Two models are compared on one environment, and the config has {len(config.environments)}.")
+    if config.iterative is not None or config.environments[0].iterative is not None:
+        raise InputError("A comparison takes one answer from each model. Leave out `iterative`.")
+    configs = [config.model_copy(update=_policy(side, config)) for side in (a, b)]
+    jobs = [make_jobs(each, backends)[0] for each in configs]
+    inputs = {
+        "a": configs[0].essence(),
+        "b": configs[1].essence(),
+        "data file": file_digest(config.environments[0].name),
+    }
+    return jobs[0].env, [job.respond for job in jobs], inputs
+
+
+def _policy(side: Side, config: EvalConfig) -> dict[str, Any]:
+    if isinstance(side, ModelConfig):
+        return {"model": side}
+    if Path(side).suffix in (".yaml", ".yml"):
+        own = load_config(side)
+        return {"model": own.model} | {key: getattr(own, key) for key in _POLICY_KEYS if key in own.model_fields_set}
+    if config.model is None:
+        raise InputError(f"The config has no top-level `model:` to say which backend serves {side}. Add one.")
+    return {"model": config.model.model_copy(update={"model": str(side)})}
+
+
+def _from_files(
+    paths: Sequence[Any], config: EvalConfig, backends: Backends, columns: Columns
+) -> tuple[Environment, list[Responder], dict[str, Any]]:
+    a, b = (make_job(read_rows(path), Path(path).name, config, backends, columns, 1.0) for path in paths)
+    partners = _line_up(a.env, b.env, paths)
+
+    async def respond_as_b(states: Sequence[State]) -> list[Turn]:
+        return await b.respond([_task(b.env, partners[state.metadata["task_index"]]) for state in states])
+
+    essence = config.essence()
+    inputs = {"judge": essence["judge"], "rewards": essence["rewards"], "columns": columns}
+    return a.env, [a.respond, respond_as_b], {**inputs, "data file": [file_digest(path) for path in paths]}
+
+
+def _line_up(a: Environment, b: Environment, paths: Sequence[Any]) -> list[int]:
+    """For each of a's rows, the row of b with its question. Those of a repeated question pair up in order."""
+    unpaired: dict[str, deque[tuple[int, Any]]] = defaultdict(deque)
+    for row in range(len(b)):
+        task = _task(b, row)
+        unpaired[task.observation.question.strip()].append((row, task.reference))
+    partners = []
+    for row in range(len(a)):
+        task = _task(a, row)
+        if not (waiting := unpaired[question := task.observation.question.strip()]):
+            raise _no_partner(paths[0], row, question, paths[1])
+        partner, reference = waiting.popleft()
+        if reference is not None and str(reference) != str(task.reference):
+            raise InputError(
+                f"Row {row + 1} of {paths[0]} and row {partner + 1} of {paths[1]} share a question but not a "
+                f"reference ({task.reference!r:.30}, {reference!r:.30}). Give both the same."
+            )
+        partners.append(partner)
+    for question, waiting in unpaired.items():
+        if waiting:
+            raise _no_partner(paths[1], waiting[0][0], question, paths[0])
+    return partners
+
+
+def _no_partner(path: Any, row: int, question: str, other: Any) -> InputError:
+    return InputError(
+        f"The questions do not line up: row {row + 1} of {path} ({question!r:.60}) has no partner in {other}. "
+        "Give both files the same questions, in any order."
+    )
+
+
+def _task(env: Environment, index: int) -> State:
+    return env.reset(options={"task_index": index})[0]

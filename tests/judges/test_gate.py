@@ -1,0 +1,76 @@
+import asyncio
+import threading
+
+import pytest
+
+from llenvs import Action, FunctionReward, InputError, JudgeGate, JudgePanel, environment_registry
+from llenvs.answers import AnswerReward
+from llenvs.core.inputs import make_transitions
+from llenvs.core.scoring import score_transitions
+from tests.judges.stand_ins import broken, rewards, scoring
+
+
+def environment(*extra_rewards):
+    return environment_registry.get("leg_counting", "reasoning_gym", size=1, seed=0, extra_rewards=extra_rewards)
+
+
+def right_and_wrong(env):
+    state, _ = env.reset()
+    results = env.step_batch([state] * 2, [Action(f"<answer>{n}</answer>") for n in (state.reference, -1)])
+    return [result.rewards.by_name("judge") for result in results]
+
+
+@pytest.mark.parametrize(
+    ("weight", "options", "expected"),
+    [(1, {}, [0.7, 0]), (-1, {}, [0.7, 1]), (1, {"skip": "above"}, [1, 0.7]), (1, {"score": 0.1}, [0.7, 0.1])],
+)
+def test_the_environments_checker_spares_the_judge(weight, options, expected):
+    judge = scoring(7, weight=weight)
+    signals = right_and_wrong(environment(JudgeGate(judge, **options)))
+    assert rewards(signals) == expected
+    assert [each.metadata["gated"] for each in signals] == [reward != 0.7 for reward in expected]
+    assert [each.weight for each in signals] == [weight] * 2
+    assert len(judge.backend.requests) == sum(len(each.calls) for each in signals) == 1
+
+
+def test_a_gate_works_inside_a_panel():
+    assert rewards(right_and_wrong(environment(JudgePanel([JudgeGate(scoring(8)), scoring(2)])))) == [0.5, 0.1]
+
+
+def test_it_can_wait_for_signals_from_elsewhere():
+    transitions = make_transitions(["q"] * 2, ["4", "5"], [4, 4])
+    inner = score_transitions([AnswerReward()], transitions)
+    bundles = asyncio.run(score_transitions([JudgeGate(scoring(7))], transitions, inner))
+    assert [rewards(bundle) for bundle in bundles] == [[1, 0.7], [0, 0]]
+
+
+def test_other_judges_do_not_wait_for_the_gates_signal():
+    asked = threading.Event()
+    slow = FunctionReward(lambda: float(asked.wait(5)), name="slow")
+    other = scoring(lambda _: asked.set() or "[[5]]", name="other")
+    assert rewards(right_and_wrong(environment(JudgeGate(scoring(7), "slow"), slow, other))) == [0.7, 0.7]
+
+
+def test_with_a_reward_of_its_own_it_needs_no_environment():
+    gate = JudgeGate(scoring(7), AnswerReward())
+    assert rewards(gate.score_batch(["q"] * 3, ["4", "5", "6"], [4, 4, None])) == [0.7, 0, 0.7]
+
+
+def test_a_failed_signal_decides_nothing_and_its_calls_are_kept():
+    signal = JudgeGate(scoring(7), broken()).score("q", "r")
+    assert (signal.reward, len(signal.calls)) == (0.7, 2)
+    assert len(JudgeGate(scoring(7), scoring(1)).score("q", "r").calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: environment(JudgeGate(scoring(1), "correct")), "Did you mean 'correctness'"),
+        (lambda: environment(JudgeGate(scoring(1), "judge")), "wait for each other"),
+        (lambda: JudgeGate(scoring(1)).score("q", "r"), "not scored beside it"),
+        (lambda: JudgeGate(scoring(1), skip="wrong"), "Unknown skip"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
