@@ -62,12 +62,15 @@ def progress_bar(description: str) -> Iterator["Observer"]:
     console = Console(stderr=True)
     columns = progress.SpinnerColumn(), *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
     bar = progress.Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty(), refresh_per_second=4)
-    task, last_line = bar.add_task(description, total=None), time.monotonic()
+    task, last_line, waiting = bar.add_task(description, total=None), time.monotonic(), ""
 
     def observe(update: "Progress") -> None:
-        nonlocal last_line
-        bar.update(task, completed=update.finished, total=update.total)
-        if not console.is_terminal and time.monotonic() - last_line > 10:
+        nonlocal last_line, waiting
+        bar.update(task, completed=update.finished, total=update.total, description=update.waiting or description)
+        if update.waiting:
+            if not console.is_terminal and update.waiting != waiting:
+                print(waiting := update.waiting, file=sys.stderr)
+        elif not console.is_terminal and time.monotonic() - last_line > 10:
             last_line = time.monotonic()
             print(f"{description} {update.finished}/{update.total}", file=sys.stderr)
 

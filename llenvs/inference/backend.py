@@ -3,8 +3,10 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 from llenvs.bridge import PerProcess, on_loop, run_sync
 from llenvs.errors import InputError
@@ -12,6 +14,20 @@ from llenvs.inference.cache import CacheSetting, ReplyCache, request_key
 from llenvs.inference.cost import Budget, Prices, Usage
 from llenvs.inference.types import Completion, Request
 from llenvs.store import connect
+
+Detour: TypeAlias = Callable[["Backend", Request, Callable[[Completion], bool], CacheSetting], Awaitable[Completion]]
+
+_detour: ContextVar[Detour | None] = ContextVar("detour", default=None)
+
+
+@contextmanager
+def calls_diverted_to(detour: Detour | None) -> Iterator[None]:
+    """Have `detour` answer every `agenerate` inside, with no cache or budget in between."""
+    token = _detour.set(detour)
+    try:
+        yield
+    finally:
+        _detour.reset(token)
 
 
 class Backend(ABC):
@@ -67,8 +83,9 @@ class Backend(ABC):
     ) -> Completion:
         """The reply to `request`. `keep` says whether a fresh reply is worth caching; `cache` overrides the setting."""
         cache = self.cache if cache is None else cache
-        sampled = request.params.temperature != 0 and request.sample is None
-        if sampled or cache is False:
+        if (detour := _detour.get()) is not None:
+            return await detour(self, request, keep, cache)
+        if request.sampled or cache is False:
             return await on_loop(self._paid_call(request))
         key = request_key(self.identity, request)
         return await on_loop(self._replies.get().get(key, lambda: self._paid_call(request), keep, cache))
@@ -80,15 +97,13 @@ class Backend(ABC):
     async def _paid_call(self, request: Request) -> Completion:
         budget, reserved, cost = self.budget, 0.0, None
         if budget is not None:
-            # Twice the estimate, since dense text such as code has fewer bytes to a token.
-            largest = Completion("", "length", 2 * request.estimated_tokens, request.params.max_tokens)
-            reserved = self._cost(largest) or 0.0
+            reserved = self.greatest_cost(request)
             await budget.reserve(reserved)
         try:
             started = time.perf_counter()
             reply = await self._complete(request)
             # A server that reports no usage is taken to have charged all that was set aside.
-            cost = self._cost(reply) if reply.prompt_tokens else reserved or None
+            cost = self.cost_of(reply) if reply.prompt_tokens else reserved or None
             reply = Completion(*reply[:8], cost, reply.latency or time.perf_counter() - started)
             self.usage.add(reply)
             return reply
@@ -96,7 +111,11 @@ class Backend(ABC):
             if budget is not None:
                 budget.settle(reserved, cost or 0.0)
 
-    def _cost(self, reply: Completion) -> float | None:
+    def greatest_cost(self, request: Request) -> float:
+        # Twice the estimate, since dense text such as code has fewer bytes to a token.
+        return self.cost_of(Completion("", "length", 2 * request.estimated_tokens, request.params.max_tokens)) or 0.0
+
+    def cost_of(self, reply: Completion) -> float | None:
         prices = self.prices_for(reply.prompt_tokens)
         return prices.cost(reply) if prices else None
 

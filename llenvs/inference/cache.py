@@ -64,16 +64,16 @@ class ReplyCache:
             if isinstance(outcome := await shared, BackendError):
                 raise outcome.with_traceback(None)
             if outcome is not None:  # None: the caller who led was cancelled, so another leads.
-                return _replayed(outcome)
+                return replayed(outcome)
         if key in self._recent:
             self._recent.move_to_end(key)
-            return _replayed(self._recent[key])
-        store = _run_store.get() if isinstance(setting, bool) else self._store(setting)
+            return replayed(self._recent[key])
+        store = self._store(setting)
         if store is not None and (stored := self._read(store, key)) is not None:
             if isinstance(setting, bool):  # The run paid for it before it was stopped, and has yet to count it.
                 self._remember(key, stored, None)
                 return stored
-            return _replayed(stored)
+            return replayed(stored)
 
         self._followers[key] = []
         outcome = None
@@ -90,12 +90,23 @@ class ReplyCache:
             self._remember(key, reply, store)
         return reply
 
+    def stored(self, key: bytes, setting: CacheSetting) -> Completion | None:
+        """The reply in the cache file, or else the run's, with memory left out."""
+        store = self._store(setting)
+        reply = store and self._read(store, key)
+        return replayed(reply) if reply and not isinstance(setting, bool) else reply
+
+    def store(self, key: bytes, reply: Completion, setting: CacheSetting) -> None:
+        self._remember(key, reply, self._store(setting))
+
     async def flush(self) -> None:
         """Wait, but never long, until other processes can read what was remembered."""
         if (write := self._write) is not None and not write.done():
             await asyncio.wait([write], timeout=LONGEST_WAIT_FOR_DISK)
 
-    def _store(self, path: str | os.PathLike[str]) -> Store:
+    def _store(self, path: CacheSetting) -> Store | None:
+        if isinstance(path, bool):
+            return _run_store.get()
         if path not in self._stores:
             self._stores[path] = Store.at(path)
         return self._stores[path]
@@ -106,19 +117,14 @@ class ReplyCache:
         except StoreError as error:
             self._warn(error)
             return None
-        if stored is None:
-            return None
-        fields = json.loads(stored)
-        return Completion(**{**fields, "tokens": [Token(*token) for token in fields["tokens"]]})
+        return None if stored is None else reply_from_json(stored)
 
     def _remember(self, key: bytes, reply: Completion, store: Store | None) -> None:
         self._recent[key] = reply
         if len(self._recent) > REMEMBERED_REPLIES:
             self._recent.popitem(last=False)
         if store is not None:
-            # JSON has no minus infinity, and a piece with no probability says nothing.
-            tokens = [(text, [(t, p) for t, p in alternatives if p > -1e9]) for text, alternatives in reply.tokens]
-            write = store.add(replies=[(key, to_json({**reply._asdict(), "tokens": tokens}))])
+            write = store.add(replies=[(key, reply_to_json(reply))])
             if write is not self._write:
                 self._write = write
                 write.add_done_callback(lambda done: self._warn(done.result()))
@@ -129,5 +135,16 @@ class ReplyCache:
             logger.warning("%s Scoring goes on without the cache.", error)
 
 
-def _replayed(reply: Completion) -> Completion:
+def reply_to_json(reply: Completion) -> str:
+    # JSON has no minus infinity, and a piece with no probability says nothing.
+    tokens = [(text, [(t, p) for t, p in alternatives if p > -1e9]) for text, alternatives in reply.tokens]
+    return to_json({**reply._asdict(), "tokens": tokens})
+
+
+def reply_from_json(text: str) -> Completion:
+    fields = json.loads(text)
+    return Completion(**{**fields, "tokens": [Token(*token) for token in fields["tokens"]]})
+
+
+def replayed(reply: Completion) -> Completion:
     return reply._replace(cached=True, latency=0.0, cost=None if reply.cost is None else 0.0)

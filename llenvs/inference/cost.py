@@ -109,6 +109,9 @@ class Budget:
         self.spent += cost
         self._admit()
 
+    def spent_error(self) -> BudgetError:
+        return BudgetError(f"The budget of ${self.dollars:g} is spent (${self.spent:.4f} so far). Raise it to go on.")
+
     def _admit(self) -> None:
         while self._waiting:
             amount, turn = self._waiting[0]
@@ -121,6 +124,5 @@ class Budget:
             elif self._calls:
                 return  # Calls in flight usually cost less than they set aside.
             else:
-                message = f"The budget of ${self.dollars:g} is spent (${self.spent:.4f} so far). Raise it to go on."
-                turn.set_exception(BudgetError(message))
+                turn.set_exception(self.spent_error())
             self._waiting.popleft()

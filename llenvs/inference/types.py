@@ -43,6 +43,11 @@ class Request(NamedTuple):
     """Names one draw, so that a sampled reply can be stored and replayed without standing in for other draws."""
 
     @property
+    def sampled(self) -> bool:
+        """Whether each such request should get a reply of its own."""
+        return self.params.temperature != 0 and self.sample is None
+
+    @property
     def estimated_tokens(self) -> int:
         """The prompt's size, without a tokenizer: one token for four bytes."""
         return sum(len(message_text(turn).encode(errors="replace")) // 4 + 4 for turn in self.messages)

@@ -27,6 +27,8 @@ class Progress(NamedTuple):
     total: int
     steps: Sequence[StepRecord]
     """Those just stored."""
+    waiting: str = ""
+    """What the run is waiting for, if that is a provider's batches."""
 
 
 Observer: TypeAlias = Callable[[Progress], None]
@@ -40,15 +42,18 @@ def play_jobs(
     budget: Budget | None = None,
     max_failure_rate: float = 0.2,
     observers: Sequence[Observer] = (),
+    engine_class: "type[Engine] | None" = None,
 ) -> Summary:
     """Play what `out` lacks, failed episodes included, and write its summary, also when the run stops early."""
     names = [job.env.name for job in jobs]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"Two environments are named {repeated!r}. Give each its own label.")
     with RunFolder.open(out, config) as folder:
+        if engine_class is None and folder.has_open_batches():
+            raise InputError(f"{folder.path} has batches under way, which would be paid for twice. Add --batch.")
         if budget is not None:
             budget.spent = folder.meta.get("spent", 0.0)
-        engine = _Engine(jobs, folder, budget, FailureMonitor(max_failure_rate), observers)
+        engine = (engine_class or Engine)(jobs, folder, budget, FailureMonitor(max_failure_rate), observers)
         try:
             run_sync(engine.play())
         except StoreError as error:
@@ -60,7 +65,7 @@ def play_jobs(
         return _write_summary(folder)
 
 
-class _Engine:
+class Engine:
     def __init__(
         self,
         jobs: Sequence[Job],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from llenvs.config import Backends, EvalConfig, load_config
 from llenvs.errors import InputError
+from llenvs.runs.batched import BatchEngine
 from llenvs.runs.engine import Observer, play_jobs
 from llenvs.runs.episodes import Consecutive, Job, Policy
 from llenvs.runs.folder import file_digest
@@ -12,15 +13,25 @@ from llenvs.runs.summary import Summary
 
 
 def run(
-    config: EvalConfig | str | os.PathLike[str], out: str | os.PathLike[str], *, observers: Sequence[Observer] = ()
+    config: EvalConfig | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    batch: bool = False,
+    observers: Sequence[Observer] = (),
 ) -> Summary:
-    """Run `config` into the folder `out`, or finish the run that is there."""
+    """Run `config` into the folder `out`, or finish the run that is there. `batch` uses the Batch APIs."""
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()
     jobs = make_jobs(config, backends)
     inputs = {**config.essence(), "data file": [file_digest(each.name) for each in config.environments]}
     return play_jobs(
-        jobs, out, inputs, budget=backends.budget, max_failure_rate=config.max_failure_rate, observers=observers
+        jobs,
+        out,
+        inputs,
+        budget=backends.budget,
+        max_failure_rate=config.max_failure_rate,
+        observers=observers,
+        engine_class=BatchEngine if batch else None,
     )
 
 

@@ -58,6 +58,10 @@ class RunFolder:
         finally:
             lock.release()
 
+    def has_open_batches(self) -> bool:
+        with closing(connect(self.path)) as connection:
+            return connection.execute("SELECT 1 FROM batches WHERE NOT ended").fetchone() is not None
+
     def progress(self, environment: str, tasks: int, samples: int) -> bytearray:
         """UNPLAYED, FAILED or FINISHED for each episode, at `task_index * samples + sample`."""
         states = bytearray(tasks * samples)

@@ -16,6 +16,7 @@ from llenvs.core.state import Action, State
 from llenvs.core.tasks import TaskEnvironment
 from llenvs.errors import InputError
 from llenvs.files import Rows, find_column, read_rows
+from llenvs.runs.batched import BatchEngine
 from llenvs.runs.engine import Observer, play_jobs
 from llenvs.runs.episodes import Consecutive, Job, Turn
 from llenvs.runs.folder import file_digest
@@ -56,11 +57,13 @@ def score_file(
     columns: Columns = Columns(),
     sample: float = 1.0,
     flag_below: float | None = None,
+    batch: bool = False,
     observers: Sequence[Observer] = (),
 ) -> Summary:
     """Grade each row's response with the config's top-level judges and rewards, into the run folder `out`.
 
     Rows outside a repeatable `sample` stay unscored. The summary lists those whose reward is under `flag_below`.
+    `batch` sends the calls through the providers' Batch APIs.
     """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()
@@ -74,6 +77,7 @@ def score_file(
         budget=backends.budget,
         max_failure_rate=config.max_failure_rate,
         observers=observers,
+        engine_class=BatchEngine if batch else None,
     )
     if flag_below is not None:
         summary["flagged"] = flag_low_scores(out, flag_below)

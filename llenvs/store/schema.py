@@ -34,6 +34,17 @@ MIGRATIONS = [
         completion_tokens INTEGER NOT NULL, cost REAL, latency REAL NOT NULL, cached INTEGER NOT NULL,
         PRIMARY KEY (step, position, number)
     ) WITHOUT ROWID;
+    CREATE TABLE batches (
+        name TEXT PRIMARY KEY, backend TEXT NOT NULL, size INTEGER NOT NULL, time REAL NOT NULL, clue TEXT NOT NULL,
+        id TEXT, ended INTEGER NOT NULL
+    );
+    CREATE TABLE batch_calls (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB NOT NULL, max_tokens INTEGER NOT NULL,
+        tries INTEGER NOT NULL DEFAULT 0, reserved REAL NOT NULL DEFAULT 0, fields TEXT NOT NULL DEFAULT '',
+        batch TEXT, line INTEGER, reply TEXT, error_kind TEXT, error TEXT, counted INTEGER NOT NULL DEFAULT 0,
+        UNIQUE (key, max_tokens)
+    );
+    CREATE INDEX batch_calls_by_line ON batch_calls (batch, line) WHERE batch IS NOT NULL;
     CREATE VIEW episode_steps AS
         SELECT steps.*, prompt.text AS prompt, response.text AS response FROM steps
         JOIN texts AS prompt ON prompt.id = prompt_id JOIN texts AS response ON response.id = response_id;

@@ -9,7 +9,7 @@ import logging
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, ClassVar
@@ -71,7 +71,7 @@ class APIBackend(Backend):
         self._client = client and client.with_options(max_retries=0)
         self._key_settings = api_key, api_key_env
         self.urls = self.provider.addresses(str(client.base_url) if client else base_url)
-        self._rejected: set[str] = set()
+        self.rejected: set[str] = set()
         self._routes = PerProcess(self._make_routes)
         self._dispatcher = PerProcess(self._make_dispatcher)
         self._routes.get()  # So that a missing key is reported now.
@@ -105,7 +105,7 @@ class APIBackend(Backend):
     def body_for(self, request: Request) -> dict[str, Any]:
         """The request's body, less what the model is known to reject."""
         body = self.build_body(request)
-        for name in self._rejected.intersection(body):
+        for name in self.rejected.intersection(body):
             value = body.pop(name)
             if name in self.renamable:
                 body[self.renamable[name]] = value
@@ -135,7 +135,7 @@ class APIBackend(Backend):
         if len(key := key.removeprefix("Bearer ")) >= 8:  # Servers quote the key that they reject.
             text = text.replace(key, "[key]")
         error = classify(status, headers, text)
-        if isinstance(error, RejectedError) and self._learn_from(str(error), body, request):
+        if isinstance(error, RejectedError) and self.learn_from(str(error), body, request):
             return await self.send(endpoint, request)
         raise error
 
@@ -147,16 +147,17 @@ class APIBackend(Backend):
                 return False
         return True
 
-    def _learn_from(self, message: str, body: Mapping[str, Any], request: Request) -> bool:
+    def learn_from(self, message: str, body: Container[str], request: Request) -> bool:
+        """Whether the error names a parameter of `body` that calls can go without from now on."""
         if "logprobs" in body and "logprobs" in message:
             raise FatalError(f"{self.model} gives no logprobs, which scoring='expected' needs. {message}")
-        renamable = [name for name, other in self.renamable.items() if other not in self._rejected]
+        renamable = [name for name, other in self.renamable.items() if other not in self.rejected]
         candidates = [*self.droppable, *(renamable if _UNSUPPORTED.search(message) else ())]
         for name in candidates:
             if name in body and name not in (request.params.extra_body or ()) and re.search(rf"\b{name}\b", message):
-                if name not in self._rejected and name not in self.renamable:
+                if name not in self.rejected and name not in self.renamable:
                     logger.warning("%s rejects %s, so calls go without it. %s", self.model, name, message)
-                self._rejected.add(name)
+                self.rejected.add(name)
                 return True
         return False
 

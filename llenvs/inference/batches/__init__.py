@@ -1,0 +1,10 @@
+"""Calls through the providers' Batch APIs, at half price.
+
+A batch takes hours, and holds more calls than could wait in memory. So work is replayed: an attempt runs until all
+its calls wait, and is dropped. Those calls go out in batches, and the next attempt gets further on their replies.
+"""
+
+from llenvs.inference.batches.courier import BATCH_PRICE
+from llenvs.inference.batches.rounds import Rounds
+
+__all__ = ["BATCH_PRICE", "Rounds"]

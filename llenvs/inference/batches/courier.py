@@ -1,0 +1,237 @@
+"""Taking one backend's queued calls to its provider, and bringing their results back. All of it blocks."""
+
+import logging
+import sqlite3
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from llenvs.inference.backends.api import APIBackend
+from llenvs.inference.backends.api.failures import classify
+from llenvs.inference.batches.providers import BATCH_APIS, Status, TurnedDownError, UndecidedError, call_id
+from llenvs.inference.cache import reply_to_json
+from llenvs.inference.errors import BackendError, FatalError, TransientError, UnreachableError
+from llenvs.inference.types import Completion
+from llenvs.store.batches import BatchRecord, Journal, Outcome
+from llenvs.text import to_json
+
+BATCH_PRICE = 0.5
+FIRST_BACKOFF = 0.5
+SUBMISSION_TRIES = 6
+SECONDS_TO_APPEAR = 2.0
+"""How long a batch may take to be listed after its submission was cut short. Large ones get longer."""
+LONGEST_OUTAGE = 3600.0
+DAYS_RESULTS_ARE_KEPT = 29
+
+logger = logging.getLogger("llenvs")
+
+
+class Courier:
+    def __init__(self, backend: APIBackend, journal: Journal) -> None:
+        self.backend, self._journal = backend, journal
+        self.api = BATCH_APIS[backend.provider.sdk](backend)
+        self.delivered = 0
+        """Replies fetched so far."""
+        self.done: dict[str, int] = {}
+        """For each open batch, the calls that the provider has dealt with."""
+        self._allowance, self._sent = sys.maxsize, 0
+        self._failures, self._failing_since = 0, 0.0
+        self._in_doubt_until: dict[str, float] = {}
+        self._rejected_key = f"rejected by {backend.identity}"
+        backend.rejected.update(journal.meta(self._rejected_key, ()))
+
+    def open_batches(self) -> list[BatchRecord]:
+        return [batch for batch in self._journal.open_batches() if batch.backend == self.backend.identity]
+
+    def send(self) -> None:
+        """Submit the queue, in as few batches as the provider's limits allow."""
+        self._sent, last, failures = sum(batch.size for batch in self.open_batches()), 0, 0
+        while True:
+            name = uuid.uuid4().hex[:16]
+            with tempfile.TemporaryFile() as file:
+                if not (queued := self._write(name, last, file)):
+                    return
+                try:
+                    self._submit(name, queued, file)
+                except TransientError as error:
+                    if (failures := failures + 1) == SUBMISSION_TRIES:
+                        raise BackendError(f"A batch could not be submitted. Try again later. {error}") from None
+                    time.sleep(min(error.retry_after or FIRST_BACKOFF * 2 ** (failures - 1), 60))
+                else:
+                    self._sent, last, failures = self._sent + len(queued), queued[-1], 0
+
+    def poll(self) -> bool:
+        """Fetch what has ended. False if a batch turns out never to have been submitted."""
+        try:
+            arrived = [self._poll(batch) for batch in self.open_batches()]
+        except TurnedDownError:
+            raise
+        except BackendError as error:
+            if not self._failures:
+                self._failing_since = time.monotonic()
+                logger.warning("Cannot check on the batches just now, and will keep trying. %s", error)
+            self._failures += 1
+            lasting = time.monotonic() - self._failing_since > LONGEST_OUTAGE
+            if lasting or (self._failures > 3 and not isinstance(error, TransientError)):
+                raise BackendError(f"The batches cannot be fetched. The same command picks them up. {error}") from None
+            return True
+        self._failures = 0
+        return all(arrived)
+
+    def _write(self, name: str, after: int, file: IO[bytes]) -> list[int]:
+        """Fill `file` with the next batch, and give its calls' places in the queue."""
+        start, between, end = self.api.frame
+        queued, size = list[int](), file.write(start)
+        for place, body in self._journal.queued(self.backend.identity, after):
+            entry = between * bool(queued) + self.api.entry(call_id(name, len(queued)), body)
+            full = len(queued) >= min(self.api.most_calls, self._allowance - self._sent)
+            if full or size + len(entry) + len(end) > self.api.most_bytes:
+                break
+            size += file.write(entry)
+            queued.append(place)
+        file.write(end)
+        file.seek(0)
+        return queued
+
+    def _submit(self, name: str, queued: list[int], file: IO[bytes]) -> None:
+        with self._provider_errors(submitting=True):
+            clue = self.api.prepare(file)
+        batch = BatchRecord(name, self.backend.identity, len(queued), time.time(), clue)
+        self._journal.begin(batch, queued, {self._rejected_key: sorted(self.backend.rejected)})
+        try:
+            with self._provider_errors(submitting=True):
+                batch_id = self.api.submit(batch, file)
+        except TransientError:
+            if self._was_submitted(batch):
+                return
+            raise
+        except BackendError:
+            self._journal.end(name, (), {})
+            raise
+        self._journal.set_id(name, batch_id)
+
+    def _was_submitted(self, batch: BatchRecord) -> bool:
+        """After a failure that may have hit only the answer. In doubt it was, and `poll` finds out."""
+        self._in_doubt_until[batch.name] = 0.0
+        time.sleep(_time_to_appear(batch))
+        try:
+            return self._identify(batch) is not None
+        except (UndecidedError, BackendError):
+            return True
+
+    def _identify(self, batch: BatchRecord) -> str | None:
+        """Record the id of a batch that lacks one, or else give its calls back."""
+        until = self._in_doubt_until.setdefault(batch.name, time.monotonic() + _time_to_appear(batch))
+        too_soon = time.monotonic() < until
+        with self._provider_errors():
+            batch_id = self.api.find(batch, self._journal.known_ids())
+        if batch_id is not None:
+            self._journal.set_id(batch.name, batch_id)
+        elif too_soon:
+            raise UndecidedError
+        else:
+            self._journal.end(batch.name, (), {})
+        return batch_id
+
+    def _poll(self, batch: BatchRecord) -> bool:
+        if batch.id is None:
+            try:
+                batch = batch._replace(id=self._identify(batch))
+            except UndecidedError:
+                return True
+        if batch.id is None:
+            return False
+        try:
+            with self._provider_errors():
+                status = self.api.status(batch.id)
+            self.done[batch.name] = status.done
+            if status.queue_full:
+                self._ask_for_less(batch)
+            elif status.ended:
+                self._fetch(batch, status)
+        except TurnedDownError:
+            self._journal.end(batch.name, (), {})
+            raise
+        except BackendError as error:
+            if isinstance(error, TransientError) or time.time() - batch.time < DAYS_RESULTS_ARE_KEPT * 86_400:
+                raise
+            logger.warning("The provider no longer has batch %s, so its calls are submitted again.", batch.id)
+            self._journal.end(batch.name, (), {})
+        return True
+
+    def _ask_for_less(self, batch: BatchRecord) -> None:
+        if max(self._sent, batch.size) == 1:
+            raise TurnedDownError("The account's batch queue has no room. Run the same command once it has emptied.")
+        self._journal.end(batch.name, (), {})
+        self._allowance = max(min(self._allowance, max(self._sent, batch.size) // 2), 1)
+        logger.warning("The account's batch queue is full, so calls go %d at a time.", self._allowance)
+
+    def _fetch(self, batch: BatchRecord, status: Status) -> None:
+        budget, unanswered = self.backend.budget, self._journal.reserved_by_line(batch.name)
+        lines = {call_id(batch.name, line): line for line in unanswered}
+        meta: dict[str, float] = {} if budget is None else {"spent": budget.spent}
+        replies = 0
+
+        def outcomes() -> Iterator[tuple[int, Outcome]]:
+            nonlocal replies
+            with self._provider_errors():
+                for custom_id, result in self.api.results(batch, status):
+                    if (line := lines.pop(custom_id, None)) is None:
+                        continue
+                    read = result if isinstance(result, BackendError) else self._read(result, unanswered[line])
+                    if isinstance(read, BackendError):
+                        yield line, _failure(read)
+                        continue
+                    replies += 1
+                    if budget is not None:
+                        meta["spent"] += read.cost or 0.0
+                    yield line, Outcome(reply_to_json(read))
+            for line in lines.values():
+                yield line, _failure(TransientError("The batch ended with no result for this call."))
+
+        self._journal.end(batch.name, outcomes(), meta)
+        self.delivered += replies
+        if budget is not None:
+            budget.spent = meta["spent"]
+
+    def _read(self, body: Any, reserved: float) -> Completion | BackendError:
+        try:
+            reply = self.backend.read_reply(body)
+        except BackendError as error:
+            return error
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return classify(200, {}, to_json(body))
+        if not reply.prompt_tokens:  # With no usage reported, all that was set aside counts as charged.
+            return reply._replace(cost=reserved or None)
+        cost = self.backend.cost_of(reply)
+        return reply._replace(cost=cost and cost * BATCH_PRICE)
+
+    @contextmanager
+    def _provider_errors(self, submitting: bool = False) -> Iterator[None]:
+        """Turn what an SDK raises into our errors."""
+        try:
+            yield
+        except (BackendError, UndecidedError, sqlite3.Error, OSError):
+            raise
+        except Exception as error:  # A download that is cut raises the errors of the SDK's HTTP library.
+            url = self.backend.urls[0]
+            if (response := getattr(error, "response", None)) is None:
+                raise UnreachableError(f"No answer from {url}: {error}") from None
+            if submitting and response.status_code in (404, 405, 501):
+                fix = "Leave out --batch. If it is free, give it `prices: {input: 0, output: 0}` to call it directly."
+                raise FatalError(f"{url} has no Batch API. {fix}") from None
+            text, key = response.text[:20_000], self.api.client.api_key or ""
+            text = text.replace(key, "[key]") if len(key) >= 8 else text
+            raise classify(response.status_code, response.headers, text) from None
+
+
+def _time_to_appear(batch: BatchRecord) -> float:
+    return SECONDS_TO_APPEAR * (1 + batch.size / 1000)
+
+
+def _failure(error: BackendError) -> Outcome:
+    return Outcome(None, type(error).__name__, to_json([str(error), getattr(error, "limit", None)]))

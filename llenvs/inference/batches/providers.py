@@ -1,0 +1,199 @@
+"""OpenAI's and Anthropic's Batch APIs, in one shape. Every method blocks, and raises the SDK's errors."""
+
+import json
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import takewhile
+from typing import IO, Any, ClassVar, NamedTuple
+
+from llenvs.inference.backends.api import APIBackend
+from llenvs.inference.backends.api.failures import classify
+from llenvs.inference.errors import BackendError, FatalError, TransientError
+from llenvs.store.batches import BatchRecord
+from llenvs.text import to_json
+
+Result = tuple[str, Any]
+"""A call's id, and the body of its reply or a `BackendError`."""
+
+_ANTHROPIC_STATUS = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+}
+
+
+class Status(NamedTuple):
+    ended: bool
+    done: int
+    """How many of its calls the provider has dealt with."""
+    queue_full: bool = False
+    """Turned away whole, because the account may not have so much waiting."""
+    raw: Any = None
+
+
+class TurnedDownError(FatalError):
+    """The provider will not take a batch, and made none of its calls."""
+
+
+class UndecidedError(Exception):
+    """A batch that may be ours has yet to show whose it is."""
+
+
+def call_id(batch_name: str, line: int) -> str:
+    return f"{batch_name}-{line}"
+
+
+class BatchAPI(ABC):
+    most_calls: ClassVar[int]
+    most_bytes: ClassVar[int]
+    frame: ClassVar[tuple[bytes, bytes, bytes]]
+    """What goes before, between and after a batch's entries."""
+
+    def __init__(self, backend: APIBackend) -> None:
+        self.backend = backend
+        self.client = backend.sdk_client()
+        # A retry by the SDK could submit a batch whose first answer was only lost.
+        self._once = self.client.with_options(max_retries=0)
+
+    @abstractmethod
+    def entry(self, custom_id: str, body: bytes) -> bytes: ...
+
+    @abstractmethod
+    def prepare(self, file: IO[bytes]) -> str:
+        """Do all that comes before submitting, and give the clue by which `find` will know the batch."""
+
+    @abstractmethod
+    def submit(self, batch: BatchRecord, file: IO[bytes]) -> str:
+        """The provider's id for the new batch."""
+
+    @abstractmethod
+    def find(self, batch: BatchRecord, others: Container[str]) -> str | None:
+        """The id of a batch that may have been submitted, or None if it never was. It is none of `others`."""
+
+    @abstractmethod
+    def status(self, batch_id: str) -> Status: ...
+
+    @abstractmethod
+    def results(self, batch: BatchRecord, status: Status) -> Iterator[Result]: ...
+
+
+class OpenAIBatches(BatchAPI):
+    most_calls, most_bytes, frame = 50_000, 200_000_000, (b"", b"\n", b"\n")
+
+    def entry(self, custom_id: str, body: bytes) -> bytes:
+        return b'{"custom_id":"%b","method":"POST","url":"/v1/chat/completions","body":%b}' % (custom_id.encode(), body)
+
+    def prepare(self, file: IO[bytes]) -> str:
+        return str(self._once.files.create(file=("llenvs.jsonl", file), purpose="batch").id)
+
+    def submit(self, batch: BatchRecord, file: IO[bytes]) -> str:
+        settings = {"endpoint": "/v1/chat/completions", "completion_window": "24h", "metadata": {"llenvs": batch.name}}
+        return str(self._once.batches.create(input_file_id=batch.clue, **settings).id)
+
+    def find(self, batch: BatchRecord, others: Container[str]) -> str | None:
+        return next((each.id for each in self._once.batches.list(limit=100) if each.input_file_id == batch.clue), None)
+
+    def status(self, batch_id: str) -> Status:
+        batch = self._once.batches.retrieve(batch_id)
+        counts = batch.request_counts
+        return Status(
+            batch.status in ("completed", "failed", "expired", "cancelled"),
+            counts.completed + counts.failed if counts else 0,
+            batch.status == "failed" and any(each.code == "token_limit_exceeded" for each in _faults(batch)),
+            batch,
+        )
+
+    def results(self, batch: BatchRecord, status: Status) -> Iterator[Result]:
+        for file_id in filter(None, (status.raw.output_file_id, status.raw.error_file_id)):
+            with self._once.files.with_streaming_response.content(file_id) as response:
+                yield from map(self._result, _entries(response.iter_bytes()))
+        if status.raw.status == "failed":  # It was checked and turned down, before any call was made.
+            for fault in _faults(status.raw):
+                error = classify(400, {}, to_json({"error": fault.to_dict()}))
+                if fault.line is None:
+                    raise TurnedDownError(f"The provider turned a batch down. {error}")
+                yield call_id(batch.name, fault.line - 1), error
+
+    def _result(self, entry: dict[str, Any]) -> Result:
+        response, error = entry.get("response") or {}, entry.get("error") or {}
+        if (status := response.get("status_code")) == 200:
+            return entry["custom_id"], response.get("body")
+        if status:
+            return entry["custom_id"], classify(status, {}, to_json(response.get("body") or {"error": error}))
+        known = classify(500, {}, to_json({"error": error}))
+        unmade = TransientError(f"The batch did not make the call: {error.get('code')}. {error.get('message')}")
+        return entry["custom_id"], unmade if isinstance(known, TransientError) else known
+
+
+class AnthropicBatches(BatchAPI):
+    most_calls, most_bytes, frame = 100_000, 256_000_000, (b'{"requests":[', b",", b"]}")
+
+    def entry(self, custom_id: str, body: bytes) -> bytes:
+        return b'{"custom_id":"%b","params":%b}' % (custom_id.encode(), body)
+
+    def prepare(self, file: IO[bytes]) -> str:
+        """A batch takes no label here, so the clue is the last batch before it."""
+        return next((each.id for each in self._once.messages.batches.list(limit=1).data), "")
+
+    def submit(self, batch: BatchRecord, file: IO[bytes]) -> str:
+        # Not `batches.create`, which would hold several copies of the whole batch in memory.
+        return str(self._once.post("/v1/messages/batches", content=file, cast_to=object)["id"])
+
+    def find(self, batch: BatchRecord, others: Container[str]) -> str | None:
+        """Of the later batches of the right size, ours shows by the ids in its results."""
+        undecided = False
+        for each in takewhile(lambda each: each.id != batch.clue, self._once.messages.batches.list(limit=100)):
+            if each.id in others or each.archived_at or sum(each.request_counts.to_dict().values()) != batch.size:
+                continue
+            if each.processing_status != "ended":
+                undecided = True
+            elif next(self._entries(each.id), {}).get("custom_id", "").startswith(batch.name):
+                return str(each.id)
+        if undecided:
+            raise UndecidedError
+        return None
+
+    def status(self, batch_id: str) -> Status:
+        batch = self._once.messages.batches.retrieve(batch_id)
+        counts = batch.request_counts.to_dict()
+        return Status(batch.processing_status == "ended", sum(counts.values()) - counts["processing"])
+
+    def results(self, batch: BatchRecord, status: Status) -> Iterator[Result]:
+        for entry in self._entries(str(batch.id)):
+            yield entry["custom_id"], self._result(entry.get("result") or {})
+
+    def _entries(self, batch_id: str) -> Iterator[dict[str, Any]]:
+        with closing(self._once.messages.batches.results(batch_id).http_response) as response:
+            yield from _entries(response.iter_bytes())
+
+    def _result(self, result: dict[str, Any]) -> Any | BackendError:
+        if result.get("type") == "succeeded":
+            return result.get("message")
+        if result.get("type") != "errored":
+            return TransientError(f"The batch did not make the call: {result.get('type')}.")
+        body = result.get("error") or {}
+        return classify(_ANTHROPIC_STATUS.get(body.get("error", body).get("type"), 500), {}, to_json(body))
+
+
+BATCH_APIS: dict[str, type[BatchAPI]] = {"openai": OpenAIBatches, "anthropic": AnthropicBatches}
+
+
+def _faults(batch: Any) -> list[Any]:
+    return list(batch.errors and batch.errors.data or ())
+
+
+def _entries(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """A download's lines, once it is whole. Split as bytes, since a reply may hold Unicode's other line breaks."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(chunks)
+        file.seek(0)
+        for line in file:
+            with suppress(ValueError):  # The call counts as missing.
+                if isinstance(entry := json.loads(line), dict) and isinstance(entry.get("custom_id"), str):
+                    yield entry
