@@ -21,7 +21,8 @@ _TOKEN = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff√π∞²³]|\d++|(?:[^\W\d_π²³\u3040-\u30ff\u3400-\u9fff]|[\u0300-\u036f])++"
 )
 _SYMBOLS = {"√": "sqrt", "π": "pi", "∞": "infty", "infinity": "infty"}
-_SILENT = {"frac", "dfrac", "tfrac", "left", "right", "text", "mathrm", "mathbf", "cdot", "times", "and", "the"}
+_SILENT = {"and", "the"}
+_TYPESETTING = {"frac", "dfrac", "tfrac", "left", "right", "text", "mbox", "mathrm", "mathbf", "cdot", "times"}
 _OPTION = re.compile(r"(?<!\S)\(?([A-Ja-j])[).:] ++(.{1,200}?)(?=,? +\(?[A-Ja-j][).:] |$)", re.M)
 _LETTER = re.compile(
     r"(?<![\w'’])(?:[B-HJ]|I(?! [a-z])|A(?! (?!is\b|or\b|and\b|was\b|would\b)[a-z])|(?<=\()[Ia-j](?=\))"
@@ -29,7 +30,9 @@ _LETTER = re.compile(
     r"|(?i:\b(?:first|second|third|fourth|fifth|last)(?= (?:option|choice)\b))"
 )
 _TRUTH = re.compile(
-    r"\b(?:yes|true|false|no(?![ -](?!is\b|or\b|and\b|because\b|since\b|as\b|rather\b|not\b)\w))\b", re.I
+    r"\b(?:yes|true|false|no(?![ -](?!is\b|or\b|and\b|because\b|since\b|as\b|rather\b|not\b)\w))\b"
+    r"|(?:(?<=answer is )|(?<=should be )|(?<=[a-z] )(?=(?-i:N)))no\b",
+    re.I,
 )
 _NAME = re.compile(
     r"(?<=[a-z,;] )[A-Z][^\W\d_]++|\b(?!(?:It|This|That|There|What|Here)\b)[A-Z][^\W\d_]++(?= (?:is|was|or)\b)"
@@ -205,7 +208,7 @@ def _tokens(text: str) -> list[_Token]:
         word = match[0].casefold()
         if not word.isascii():
             word = "".join(each for each in unicodedata.normalize("NFKD", word) if not unicodedata.combining(each))
-        if word not in _SILENT or match[0] == text:
+        if word not in _SILENT and not (word in _TYPESETTING and text.endswith("\\", 0, match.start())):
             tokens.append(_Token(*match.span(), _SYMBOLS.get(word, word.removesuffix("s") if len(word) > 3 else word)))
     return tokens
 

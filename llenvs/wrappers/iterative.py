@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
-from llenvs.bridge import gather
 from llenvs.core.environment import Environment, StepResult
 from llenvs.core.judge.base import usage_metadata
 from llenvs.core.log import Log, LogSetting
@@ -79,6 +78,12 @@ class IterativeEnvironment(Environment):
         self.inner, self.name = inner, inner.name
         self.extra_rewards = tuple(extra_rewards)
         self.rewards = check_rewards([*inner.rewards, *self.extra_rewards])
+        for reward in self.rewards:
+            if getattr(reward, "needs_groups", False) and getattr(reward, "weight", 1.0):
+                raise InputError(
+                    f"{reward.name!r} ranks a group, so an agent would gain by stalling until its rivals have finished."
+                    " Use a judge that scores each attempt alone."
+                )
         for name in {checker, solved_by} - {None, "correctness"}:
             check_choice("signal", name, [reward.name for reward in self.rewards])
         self.max_turns, self.max_history = check_count("max_turns", max_turns), check_count("max_history", max_history)
@@ -116,8 +121,7 @@ class IterativeEnvironment(Environment):
             Transition(task, action, replace(task, metadata={**task.metadata, "done": True}))
             for task, action in zip(tasks, actions, strict=True)
         ]
-        own, extra = await gather(self._score_inner(tasks, actions), score_transitions(self.extra_rewards, transitions))
-        return [SignalBundle((*first, *second)) for first, second in zip(own, extra, strict=True)]
+        return await score_transitions(self.extra_rewards, transitions, self._score_inner(tasks, actions))
 
     async def _score_inner(self, tasks: Sequence[State], actions: Sequence[Action]) -> list[SignalBundle]:
         results = await self.inner._advance(tasks, actions)  # Not `astep_batch`, which would log each attempt again.

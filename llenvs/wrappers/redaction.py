@@ -75,7 +75,9 @@ def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = (
     for signal in rewards:
         for feedback in SignalBundle((signal,)).feedback_texts():
             metadata = signal.metadata or {}
-            text = final_text(str(metadata.get("rationale") or feedback)).partition("<think>")[0].strip()
+            if feedback == metadata.get("judge_response"):  # A whole JSON reply reads better as its rationale.
+                feedback = metadata.get("rationale") or feedback
+            text = final_text(feedback).partition("<think>")[0].strip()
             if not ("probabilities" in metadata and len(text.split()) == 1):  # A lone verdict names no answer.
                 text = redact(text, task.reference, task.observation.question, drafts)
             shown.append(text)
@@ -93,9 +95,10 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     masked = list(statements) if candidates.in_words else []
     if mentions := candidates.find(text):
         critique = _Critique(text, statements)
-        given = {mention.value for mention in candidates.find(task)}
         written = {mention.value for draft in drafts for mention in candidates.find(draft)}
         offered = {mention.value for mention in _outermost(candidates.find(answer))}
+        at_stake = any(mention.secret or mention.value in written for mention in mentions)
+        given = {mention.value for mention in candidates.find(task)} if at_stake else set()
         masked += [mention[:2] for mention in critique.to_mask(mentions, given, written, offered)]
     return _with_masks(text, masked)
 
@@ -110,7 +113,7 @@ class _Critique:
     def to_mask(self, mentions: list[Mention], given: set[Any], written: set[Any], offered: set[Any]) -> list[Mention]:
         """`given` are the values in the task, `written` those in any draft, and `offered` those in the last answer."""
         masked, undecided = [], []
-        quoted_up_to = None
+        quoted_up_to = 0
         for mention in mentions:
             own = offered == {mention.value}
             if mention.start in self.stated or _CONFIRMED.match(self.text, mention.end):
@@ -118,7 +121,7 @@ class _Critique:
             elif mention.start in self.harmless:
                 continue
             elif mention.value in written and self._quotes_agent(mention, quoted_up_to, own):
-                quoted_up_to = mention.end
+                quoted_up_to = max(quoted_up_to, mention.end)
             elif own or (mention.value in written and mention.value not in given):
                 masked.append(mention)
             else:
@@ -146,11 +149,11 @@ class _Critique:
                 telling |= close if self._before(_RESULT, mention) else close | loose
         return [mention for mention, own in zip(mentions, traits, strict=True) if own & telling]
 
-    def _quotes_agent(self, mention: Mention, quoted_up_to: int | None, own: bool) -> bool:
+    def _quotes_agent(self, mention: Mention, quoted_up_to: int, own: bool) -> bool:
         """Whether the critique only repeats what the agent wrote, and does not put it forward as the answer."""
         if self._before(_ATTRIBUTED, mention) or _FAULTED.match(self.text, mention.end):
             return True
-        if quoted_up_to is not None and _JOINED.fullmatch(self.text, quoted_up_to, mention.start):
+        if mention.end <= quoted_up_to or (quoted_up_to and _JOINED.fullmatch(self.text, quoted_up_to, mention.start)):
             return True
         return own and not self._before(_RESULT, mention)
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llenvs import Action, FunctionReward, InputError, JudgeReward, State, environment_registry
+from llenvs.core.judge import GroupJudge, JudgeGate
 from llenvs.inference.errors import BackendError
 from llenvs.testing import ScriptedBackend
 from llenvs.wrappers import IterativeEnvironment
@@ -62,6 +63,12 @@ def test_a_judge_of_the_inner_environment_sees_only_the_task():
     judge = judge_of("Count the crabs. [[2]]")
     play(IterativeEnvironment(tasks(extra_rewards=(judge,))), "first try", "second try")
     assert judge.backend.prompts[1] == judge.backend.prompts[0].replace("first try", "second try")
+
+
+def test_an_extra_reward_can_wait_for_the_inner_checker():
+    judge = judge_of("[[10]]")
+    results = play(IterativeEnvironment(tasks(), 3, (JudgeGate(judge),)), "wrong", RIGHT)
+    assert ([result.rewards.total for result in results], len(judge.backend.requests)) == ([0, 2], 1)
 
 
 def test_history_is_limited_and_the_last_turn_truncates():
@@ -247,6 +254,7 @@ def test_states_are_pure_and_picklable():
         ({"pay": "bets"}, "Did you mean 'best'"),
         ({"turn_cost": -0.1}, "turn_cost"),
         ({"solved_by": "jugde"}, "Unknown signal"),
+        ({"extra_rewards": [GroupJudge(ScriptedBackend())]}, "ranks a group"),
         ({"solved_at": 0.9}, "solved_by"),
         ({"extra_rewards": [FunctionReward(quality, name="correctness")]}, "Two rewards"),
     ],

@@ -30,7 +30,9 @@ SPELLINGS = [
     ("B", ["B"]),
     ("(C) Rome", ["C", "rome"]),
     (True, ["true", "Yes"]),
-    ("no", ["false", "NO,"]),
+    ("no", ["false", "NO", "No"]),
+    ("left", ["left"]),
+    ("left down right", ["left, down, right"]),
     ("São Paulo", ["sao  paulo", "SÃO PAULO", "Paulo"]),
     ("spider", ["Spiders"]),
     (["NYC", "New York"], ["nyc", "new york"]),
@@ -45,7 +47,7 @@ SPELLINGS = [
 @pytest.mark.parametrize(("reference", "spelling"), [(ref, each) for ref, many in SPELLINGS for each in many])
 def test_any_spelling_is_masked_and_the_rest_kept(reference, spelling):
     shown = redact(f"Recount. Aim for {spelling} here. [[3]]", reference, "A task.", ["<answer>41</answer>"])
-    assert shown.replace(",", "") == f"Recount. Aim for {MASK} here. [[3]]"
+    assert shown == f"Recount. Aim for {MASK} here. [[3]]"
 
 
 @pytest.mark.parametrize("spelling", ["50%", "50 percent", r"50\%"])
@@ -130,6 +132,13 @@ def test_a_reference_that_the_task_holds_is_masked_with_the_tasks_other_numbers(
     assert redact("See the 4 dogs. Skip all 3 spiders.", 4, TASK) == f"See the {MASK} dogs. Skip all {MASK} spiders."
 
 
+def test_the_agents_own_list_is_kept():
+    shown = redact(
+        "Your list [2, 1, 3] is unsorted. Try 1 2 3.", "[1, 2, 3]", "Sort 3, 1, 2.", ["<answer>[2, 1, 3]</answer>"]
+    )
+    assert shown == f"Your list [2, 1, 3] is unsorted. Try {MASK}."
+
+
 def test_a_text_reference_is_masked_in_the_judges_own_words_and_in_quotes():
     assert redact("The correct answer is the City of Light, so look north.", "Paris").count("Light") == 0
     essay = "Plants turn light into sugar inside their chloroplasts, and give off oxygen as they do so."
@@ -146,6 +155,7 @@ def test_errors_and_thinking_are_never_shown():
     def signal(feedback, failed=False, **metadata):
         return Signal("judge", RewardType.OUTCOME, 0.0, feedback, metadata, failed=failed)
 
+    as_json = '{"rationale": "Not \\u0034\\u0032?", "score": 2}'
     bundle = SignalBundle(
         (
             signal("HTTP 500", failed=True),
@@ -153,8 +163,9 @@ def test_errors_and_thinking_are_never_shown():
             signal("<think>It is forty and two.</think>Recount. [[2]]"),
             signal("opened by the template</think>Add up. <think>and on"),
             signal("<think>never closed"),
-            signal('{"rationale": "Not \\u0034\\u0032?", "score": 2}', rationale="Not 42?"),
+            signal(as_json, judge_response=as_json, rationale="Not 42?"),
+            signal("It lost.", rationale="The baseline is kept from the agent."),
         )
     )
     shown = shown_feedback(bundle, State(Observation(TASK), Hidden(42)))
-    assert shown == ["Recount. [[2]]", "Add up.", f"Not {MASK}?"]
+    assert shown == ["Recount. [[2]]", "Add up.", f"Not {MASK}?", "It lost."]
