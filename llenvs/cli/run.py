@@ -5,13 +5,16 @@ from typing import Annotated
 
 import typer
 
-from llenvs.cli.options import Json, Out, Show
+from llenvs.cli.estimate import print_estimate
+from llenvs.cli.options import Batch, DryRun, Json, Out, Show
 from llenvs.cli.report import watch_run
 
 
 def run(
     config: Annotated[Path, typer.Argument(help="A YAML config with a policy and environments.")],
     out: Out = None,
+    batch: Batch = False,
+    dry_run: DryRun = False,
     show: Show = False,
     as_json: Json = False,
 ) -> None:
@@ -20,4 +23,8 @@ def run(
     from llenvs.config import load_config
 
     loaded, folder = load_config(config), out or Path("runs", config.stem)
-    watch_run(lambda observers: runs.run(loaded, folder, observers=observers), folder, show, as_json)
+    if dry_run:
+        return print_estimate(runs.estimate_run(loaded, batch=batch), as_json)
+    return watch_run(
+        lambda observers: runs.run(loaded, folder, batch=batch, observers=observers), folder, show, as_json
+    )

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from llenvs.cli.options import Json, Out, QuestionColumn, ReferenceColumn, ResponseColumn, Show
+from llenvs.cli.estimate import print_estimate
+from llenvs.cli.options import Batch, DryRun, Json, Out, QuestionColumn, ReferenceColumn, ResponseColumn, Show
 from llenvs.cli.report import watch_run
 from llenvs.errors import InputError
 
@@ -25,11 +26,14 @@ def score(
         float | None, typer.Option(help="List the rows whose reward is lower. [default: 0.5 with --sample]")
     ] = None,
     out: Out = None,
+    batch: Batch = False,
+    dry_run: DryRun = False,
     show: Show = False,
     as_json: Json = False,
 ) -> None:
     """Grade existing responses. The same command resumes a stopped run."""
     from llenvs.config import load_config, parse_config
+    from llenvs.runs.estimate import estimate_file
     from llenvs.runs.scoring import Columns, score_file
 
     if config and (model or backend or base_url or template):
@@ -42,10 +46,12 @@ def score(
     else:
         raise InputError("No judge. Give --config FILE.yaml, or --model NAME.")
     folder, columns = out or Path("runs", file.stem), Columns(question_column, response_column, reference_column)
+    if dry_run:
+        return print_estimate(estimate_file(file, loaded, columns=columns, sample=sample, batch=batch), as_json)
     threshold = 0.5 if flag_below is None and sample < 1 else flag_below
-    watch_run(
+    return watch_run(
         lambda observers: score_file(
-            file, loaded, folder, columns=columns, sample=sample, flag_below=threshold, observers=observers
+            file, loaded, folder, columns=columns, sample=sample, flag_below=threshold, batch=batch, observers=observers
         ),
         folder,
         show,

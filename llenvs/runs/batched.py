@@ -90,7 +90,7 @@ class BatchEngine(Engine):
                     self._examples[signal.name] = signal
 
     def _check_failures(self) -> None:
-        """Once a pass has stored all that was paid for. Failures end in the same round, so they count against the run."""
+        """After a pass has stored what was paid for. Failures bunch in the last round, so the whole run counts."""
         rate, episodes = self._monitor.max_failure_rate, sum(self._planned.values()) - self._resumed
         for name, example in self._examples.items():
             FailureMonitor(rate).check([SignalBundle((example,))])

@@ -62,6 +62,12 @@ class Job:
     groups: Sequence[Sequence[int]]
     samples: int = 1
 
+    @property
+    def size(self) -> int:
+        """The number of episodes to play."""
+        groups = self.groups
+        return groups.groups * groups.size if isinstance(groups, Consecutive) else sum(map(len, groups))
+
     async def play(self, episodes: Sequence[int]) -> tuple[list[StepRecord], list[SignalBundle]]:
         """Every step's record, and the signals for a `FailureMonitor`."""
         records: list[StepRecord] = []

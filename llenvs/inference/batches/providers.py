@@ -185,7 +185,7 @@ BATCH_APIS: dict[str, type[BatchAPI]] = {"openai": OpenAIBatches, "anthropic": A
 
 
 def _faults(batch: Any) -> list[Any]:
-    return list(batch.errors and batch.errors.data or ())
+    return (batch.errors.data or []) if batch.errors else []
 
 
 def _entries(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from llenvs.bridge import blocking, on_loop
 from llenvs.inference import errors
@@ -38,7 +38,7 @@ _FREE = Prices(0, 0)
 class _Attempt:
     name: str
     stuck: asyncio.Event = field(default_factory=asyncio.Event)
-    waiting: list["asyncio.Future[NoReturn]"] = field(default_factory=list)
+    waiting: list["asyncio.Future[Completion]"] = field(default_factory=list)
     draws: Counter[bytes] = field(default_factory=Counter)
     paid_for: list[int] = field(default_factory=list)
     calls: int = 0
@@ -124,7 +124,7 @@ class Rounds:
             )
             time.sleep(interval)
             interval = min(interval * 1.3, LONGEST_POLL)
-            if not all([courier.poll() for courier in couriers]):
+            if not all(courier.poll() for courier in couriers):
                 return
 
     def _check_progress(self) -> None:
@@ -182,9 +182,10 @@ class Rounds:
         assert courier is not None
         if call is None or call.batch is None:
             self._enqueue(attempt, courier, key, request, call)
-        attempt.waiting.append(never := asyncio.get_running_loop().create_future())
+        never: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
+        attempt.waiting.append(never)
         attempt.stuck.set()
-        await never
+        return await never
 
     def _courier(self, backend: Backend) -> Courier | None:
         """None for a backend that has no batches, or is free."""

@@ -1,0 +1,147 @@
+"""What a run would cost. A sample of it is played with stand-ins, so each way of judging counts its own calls."""
+
+import math
+import os
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llenvs.bridge import run_sync
+from llenvs.config import EvalConfig, load_config
+from llenvs.core.tasks import TaskEnvironment
+from llenvs.files import read_rows
+from llenvs.runs.episodes import POLICY, Job, Policy
+from llenvs.runs.evaluation import make_jobs
+from llenvs.runs.folder import episode_name
+from llenvs.runs.scoring import Columns, make_job
+from llenvs.runs.stand_ins import Scenario, StandInBackends, StandInPolicy, harmless
+from llenvs.store import StepRecord
+
+Estimate: TypeAlias = dict[str, Any]
+"""As docs/cost.md describes it. Each figure is `[low, high]`."""
+
+SAMPLED_ROWS = 2000
+SAMPLED_TASKS = 100
+"""Fewer, since a task may be slow to make, and its prompts vary less than a policy's replies."""
+STANDARD_ERRORS = 3
+FIGURES = ("calls", "prompt_tokens", "completion_tokens", "cost")
+
+
+class _Payer(NamedTuple):
+    is_policy: bool
+    name: str
+    model: str
+
+
+_Totals: TypeAlias = dict[_Payer, NDArray[np.float64]]
+"""`FIGURES` for each payer. A cost that is not known is NaN."""
+
+
+def estimate_run(config: EvalConfig | str | os.PathLike[str], *, batch: bool = False) -> Estimate:
+    """The calls, tokens and dollars that `run` would take. No model is called, and nothing is written."""
+    config = config if isinstance(config, EvalConfig) else load_config(config)
+    ends = []
+    for scenario in (Scenario(dear=False), Scenario(dear=True)):
+        # What a gate lets through depends on responses that nobody has written yet.
+        jobs = make_jobs(harmless(config, scenario, gates=not scenario.dear), StandInBackends(scenario, batch))
+        jobs = [replace(job, respond=StandInPolicy(cast(Policy, job.respond), scenario)) for job in jobs]
+        ends.append(_end(jobs, scenario, SAMPLED_TASKS, config.model.model if config.model else ""))
+    return _estimate(jobs, config, batch, *ends)
+
+
+def estimate_file(
+    path: str | os.PathLike[str],
+    config: EvalConfig | str | os.PathLike[str],
+    *,
+    columns: Columns = Columns(),
+    sample: float = 1.0,
+    batch: bool = False,
+) -> Estimate:
+    """The calls, tokens and dollars that `score_file` would take. No model is called, and nothing is written."""
+    config = config if isinstance(config, EvalConfig) else load_config(config)
+    cheap, dear = Scenario(dear=False), Scenario(dear=True)
+    rows, name = read_rows(path), Path(path).name
+    job = make_job(rows, name, harmless(config, cheap, gates=True), StandInBackends(cheap, batch), columns, sample)
+    rewards = harmless(config, dear, gates=True).build_rewards(None, StandInBackends(dear, batch))
+    dear_job = replace(job, env=TaskEnvironment(cast(TaskEnvironment, job.env).tasks, rewards))
+    return _estimate([job], config, batch, _end([job], cheap, SAMPLED_ROWS), _end([dear_job], dear, SAMPLED_ROWS))
+
+
+def _end(jobs: Sequence[Job], scenario: Scenario, sampled: int, policy_model: str = "") -> _Totals:
+    """One end of the range. Good responses spare some calls and bring on others, so bad ones are tried too."""
+    totals: _Totals = defaultdict(_nothing)
+    for job in jobs:
+        scenario.good = True
+        good = _scaled_up(job, sampled, scenario.dear, policy_model)
+        scenario.good = False
+        bad = _scaled_up(job, sampled, scenario.dear, policy_model)
+        for payer in {**good, **bad}:
+            totals[payer] += (np.maximum if scenario.dear else np.minimum)(good[payer], bad[payer])
+    return totals
+
+
+def _scaled_up(job: Job, sampled: int, upper: bool, policy_model: str) -> _Totals:
+    """A bound on the job's totals, from a sample of its groups."""
+    totals: _Totals = defaultdict(_nothing)
+    if not (count := len(job.groups)):
+        return totals
+    # Never under 30, however large the groups, or the standard error would say little.
+    size = min(count, sampled, max(SAMPLED_ROWS * count // job.size, 30))
+    groups = [job.groups[index] for index in sorted(random.Random(0).sample(range(count), size))]
+    places = {
+        episode_name(job.env.name, *divmod(episode, job.samples)): place
+        for place, group in enumerate(groups)
+        for episode in group
+    }
+    by_group: _Totals = defaultdict(lambda: np.zeros((size, len(FIGURES))))
+    steps, _ = run_sync(job.play([episode for group in groups for episode in group]))
+    for step in steps:
+        for payer, call in _calls(step, policy_model):
+            if not call["cached"]:
+                cost = math.nan if call["cost"] is None else call["cost"]
+                by_group[payer][places[step.episode]] += (1, call["prompt_tokens"], call["completion_tokens"], cost)
+    for payer, figures in by_group.items():
+        margin = STANDARD_ERRORS * figures.std(axis=0) * math.sqrt((1 - size / count) / size)
+        totals[payer] = np.maximum(count * (figures.mean(axis=0) + (margin if upper else -margin)), 0)
+    return totals
+
+
+def _calls(step: StepRecord, policy_model: str) -> Iterator[tuple[_Payer, Mapping[str, Any]]]:
+    if POLICY in step.extra:
+        yield _Payer(True, POLICY, policy_model), step.extra[POLICY]
+    for signal in step.signals:
+        for call in signal.calls:
+            yield _Payer(False, signal.name, call["model"]), call
+
+
+def _estimate(jobs: Sequence[Job], config: EvalConfig, batch: bool, low: _Totals, high: _Totals) -> Estimate:
+    payers = list({**high, **low})
+    ranges = {payer: np.stack([low[payer], high[payer]], axis=1) for payer in payers}
+    lines = {payer: {"name": payer.name, "model": payer.model, **_figures(ranges[payer])} for payer in payers}
+    unpriced = [payer for payer in payers if lines[payer]["cost"] is None]
+    total = _figures(sum(map(np.nan_to_num, ranges.values()), np.zeros((len(FIGURES), 2))))
+    return {
+        "episodes": sum(job.size for job in jobs),
+        "batch": batch,
+        "policy": next((line for payer, line in lines.items() if payer.is_policy), None),
+        "judges": [line for payer, line in lines.items() if not payer.is_policy],
+        "total": total | {"cost": None} if unpriced and unpriced == payers else total,
+        "unpriced": sorted({payer.model for payer in unpriced}),
+        "budget": config.budget,
+    }
+
+
+def _figures(ranges: NDArray[np.float64]) -> dict[str, Any]:
+    *counts, cost = ranges.tolist()
+    figures: dict[str, Any] = {name: list(map(round, ends)) for name, ends in zip(FIGURES, counts, strict=False)}
+    return figures | {"cost": None if math.isnan(sum(cost)) else [round(end, 8) for end in cost]}
+
+
+def _nothing() -> NDArray[np.float64]:
+    return np.zeros(len(FIGURES))
