@@ -29,6 +29,7 @@ Side: TypeAlias = str | os.PathLike[str] | ModelConfig
 
 Responder: TypeAlias = Callable[[Sequence[State]], Awaitable[list[Turn]]]
 
+_CONFIG_SUFFIXES = (".yaml", ".yml")
 _POLICY_KEYS = ("model", "inference", "system_prompt")
 
 
@@ -47,9 +48,7 @@ def compare(
     """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()
-    files = [
-        side for side in (a, b) if not isinstance(side, ModelConfig) and (is_row_file(side) or os.path.isdir(side))
-    ]
+    files = [side for side in (a, b) if _is_file_of_responses(side)]
     if len(files) == 1:
         raise InputError(f"Only {files[0]} is a file of responses. Compare two files, or two models.")
     env, sides, inputs = (
@@ -107,11 +106,18 @@ class HeadToHead:
         return signals
 
 
+def _is_file_of_responses(side: Side) -> bool:
+    """A folder is no such file: it may hold a local model."""
+    if isinstance(side, ModelConfig) or Path(side).suffix in _CONFIG_SUFFIXES:
+        return False
+    return is_row_file(side) or os.path.isfile(side)
+
+
 def _from_models(
     a: Side, b: Side, config: EvalConfig, backends: Backends
 ) -> tuple[Environment, list[Responder], dict[str, Any]]:
     if len(config.environments) != 1:
-        raise InputError(f"Two models are compared on one environment, and the config has {len(config.environments)}.")
+        raise InputError(f"To compare two models, give a config with one environment, not {len(config.environments)}.")
     if config.iterative is not None or config.environments[0].iterative is not None:
         raise InputError("A comparison takes one answer from each model. Leave out `iterative`.")
     configs = [config.model_copy(update=_policy(side, config)) for side in (a, b)]
@@ -127,7 +133,7 @@ def _from_models(
 def _policy(side: Side, config: EvalConfig) -> dict[str, Any]:
     if isinstance(side, ModelConfig):
         return {"model": side}
-    if Path(side).suffix in (".yaml", ".yml"):
+    if Path(side).suffix in _CONFIG_SUFFIXES:
         own = load_config(side)
         return {"model": own.model} | {key: getattr(own, key) for key in _POLICY_KEYS if key in own.model_fields_set}
     if config.model is None:

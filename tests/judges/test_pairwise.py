@@ -105,7 +105,7 @@ def test_as_a_reward_it_plays_the_baseline():
     rows = [{"baseline": "merit 2"}] * 3
     signals = judge().score_batch(["q"] * 3, ["merit 3", "merit 2!", "merit 1"], rows=rows)
     assert [each.reward for each in signals] == [1, 0.5, 0]
-    assert "lost to the baseline" in signals[2].feedback
+    assert (signals[2].feedback, signals[2].metadata["rationale"]) == ("The response lost to the baseline.", "Because.")
     assert len(signals[0].calls) == 2
     assert judge(baseline="old").score("q", "merit 3", old="merit 4", baseline="merit 1").reward == 0
 

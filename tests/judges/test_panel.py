@@ -87,6 +87,12 @@ def test_masking_and_the_deadline_reach_through():
     assert score([scoring(6), scoring(0, latency=5)], deadline=0.1).reward == 0.6
 
 
+def test_feedback_has_each_members_words_and_none_of_their_thinking():
+    assert score([scoring("<think>a</think>One. [[1]]"), scoring("<think>b</think>Two. [[2]]")]).feedback == (
+        "One. [[1]]\n\nTwo. [[2]]"
+    )
+
+
 def test_members_are_in_flight_together():
     with JudgeServer(latency=0.1) as server:
         score([JudgeReward(OpenAIBackend(model, base_url=server.url)) for model in "abc"])

@@ -1,6 +1,7 @@
 """The prompt of a judge that looks at several responses or several criteria."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from llenvs.core.judge.asking import Prompt
@@ -41,5 +42,6 @@ class Layout:
         return Prompt(self.system_prompt, fill(template, {**task, **values}, state.row), graded)
 
 
+@lru_cache(maxsize=128)  # A tournament shows each response many times.
 def fence_as(label: str, response: str) -> str:
     return fence(response, f"{RESPONSE_TAG}_{label.lower()}")

@@ -17,7 +17,7 @@ from llenvs.inference.cache import CacheSetting
 from llenvs.inference.types import SamplingParams
 from llenvs.text import without_thinking
 
-_OUTCOMES = {"a": "beat the baseline", "tie": "tied with the baseline", "b": "lost to the baseline"}
+_OUTCOMES = {"a": "beat", "tie": "tied with", "b": "lost to"}
 
 
 class PairwiseJudge(Comparer):
@@ -89,9 +89,9 @@ class PairwiseJudge(Comparer):
             if comparing and answer.fault == "response":
                 answer.fault = "judge"  # Either response could be the cause, so neither wins by it.
             return self._without_verdict(answer, metadata)
-        feedback = f"The response (A) {_OUTCOMES[match.winner]} (B). {match.rationale}"
-        metadata["rationale"] = match.rationale
-        return self._signal(POINTS[match.winner], match.rationale if comparing else feedback, metadata)
+        # An agent may be shown the feedback, and the rationale would give the baseline away.
+        feedback = match.rationale if comparing else f"The response {_OUTCOMES[match.winner]} the baseline."
+        return self._signal(POINTS[match.winner], feedback, {**metadata, "rationale": match.rationale})
 
     def _decided_without_call(self, winner: Winner, rationale: str) -> Signal:
         metadata = {**self._source, "winner": winner, "consistent": True, "rationale": rationale}

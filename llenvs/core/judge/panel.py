@@ -10,6 +10,7 @@ from llenvs.core.judge.composite import Composite, Member, as_members, is_forfei
 from llenvs.core.reward import Signal
 from llenvs.core.state import Transition
 from llenvs.errors import InputError, check_choice
+from llenvs.text import after_thinking
 
 
 class JudgePanel(Composite):
@@ -72,7 +73,7 @@ class JudgePanel(Composite):
         if orders:
             metadata["consistent"] = all(orders) and not metadata["disagreement"]
         reward = self.reward_range[0] if metadata["vetoed_by"] else self._aggregate(votes) if votes else None
-        feedback = [signal.feedback for _, signal in counted if signal.feedback and not signal.error]
+        feedback = [after_thinking(each.feedback).strip() for _, each in counted if each.feedback and not each.error]
         return self._signal(reward, "\n\n".join(dict.fromkeys(feedback)) or None, metadata)
 
     def _aggregate(self, votes: Sequence[tuple[float, float]]) -> float:

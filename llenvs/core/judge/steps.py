@@ -24,6 +24,7 @@ from llenvs.core.reward import CallList, RewardType, Signal
 from llenvs.core.state import Hidden, State
 from llenvs.errors import InputError, check_choice
 from llenvs.inference.backend import Backend
+from llenvs.text import after_thinking
 
 _TEMPLATE = "\n\n".join(
     [
@@ -116,7 +117,8 @@ class StepJudge(JudgeReward):
             return replace(cause, metadata={**metadata, "error": cause.error, "fatal": fatal})
         rewards = [signal.reward or 0.0 for signal in signals]
         weakest = rewards.index(min(rewards))
-        feedback = f"Step {weakest + 1} of {len(steps)} scored lowest. {signals[weakest].feedback}"
+        critique = after_thinking(signals[weakest].feedback or "").strip()
+        feedback = f"Step {weakest + 1} of {len(steps)} scored lowest. {critique}"
         return self._signal(min(rewards) if self.aggregate == "min" else fmean(rewards), feedback, metadata)
 
     def _steps(self, text: str) -> list[str]:
