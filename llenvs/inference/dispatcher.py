@@ -100,7 +100,7 @@ class Dispatcher:
         health.check(since)
         endpoint = self._endpoints[0] if len(self._endpoints) == 1 else self._emptiest()
         limiter, lane = endpoint.limiter, self._lanes[endpoint]
-        load = await limiter.acquire(lane, urgent)
+        await limiter.acquire(lane, urgent)
         try:
             if health.recovery is not None:
                 await asyncio.shield(health.recovery)
@@ -122,7 +122,7 @@ class Dispatcher:
             raise
         else:
             health.succeeded()
-            limiter.succeeded(load)
+            limiter.succeeded()
             return reply
         finally:
             limiter.release(lane)

@@ -92,6 +92,9 @@ class Health:
             await asyncio.sleep(0.1)
         if not self._worked and self.attempts and not await answers() and not self._worked:
             self._give_up(f"{self._name} has never answered. Check the address, and that the server is running.")
+            for attempt in self.attempts:
+                if not attempt.expired():
+                    attempt.reschedule(0)
         self._watchdog = None
 
     async def _recover(self, error: TransientError) -> None:
@@ -119,6 +122,3 @@ class Health:
     def _give_up(self, reason: str) -> None:
         self._gave_up_at, self._reason = time.monotonic(), reason
         self._worked, self._failures, self._fatal_replies = False, 0, 0
-        for attempt in self.attempts:
-            if not attempt.expired():
-                attempt.reschedule(0)

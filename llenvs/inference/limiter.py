@@ -17,7 +17,7 @@ class Lane:
     def __init__(self, ceiling: int) -> None:
         self.ceiling = ceiling
         self.in_flight = 0
-        self.waiting: deque[asyncio.Future[int]] = deque()
+        self.waiting: deque[asyncio.Future[None]] = deque()
 
 
 class Limiter:
@@ -34,6 +34,7 @@ class Limiter:
         self._in_flight = self._waiting = 0
         self._lanes: deque[Lane] = deque()
         self._ceiling = 0
+        self._background = _BackgroundRejections()
         self._successes_until_ramp = 0
         self._paused_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -42,20 +43,20 @@ class Limiter:
     def fullness(self) -> float:
         return (self._in_flight + self._waiting) / self.limit
 
-    async def acquire(self, lane: Lane, urgent: bool = False) -> int:
-        """Wait for room, and return the number of calls then in flight."""
+    async def acquire(self, lane: Lane, urgent: bool = False) -> None:
         if lane not in self._lanes:
             self._lanes.append(lane)
             self._ceiling = max(self._ceiling, lane.ceiling)
         if not lane.waiting and lane.in_flight < lane.ceiling and self._has_room():
-            return self._enter(lane)
-        turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+            self._enter(lane)
+            return
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         (lane.waiting.appendleft if urgent else lane.waiting.append)(turn)
         self._waiting += 1
         if self._timer is None:
             self._schedule(FIRST_RAMP_STEP)
         try:
-            return await turn
+            await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
                 self.release(lane)
@@ -67,18 +68,16 @@ class Limiter:
         self._retire_if_idle(lane)
         self._admit()
 
-    def succeeded(self, load: int) -> None:
-        """A call sent at `load` was served. Call before `release`."""
-        if self._waiting:
+    def succeeded(self) -> None:
+        """A call was served. Call before `release`."""
+        if self._waiting and self._in_flight + 1 > self.limit:
             self._successes_until_ramp -= 1
-            if load > self.limit:  # The server did hold that many, so the last cut was not about load.
-                self.limit += 1
-            elif self._in_flight + 1 > self.limit:
-                self.limit += GROWTH_PER_SUCCESS
+            self.limit += GROWTH_PER_SUCCESS + self._background.rate
+            self._background.note_success(self.limit)
 
     def overloaded(self, retry_after: float | None) -> None:
         """A call was rejected or timed out. Call before `release`."""
-        self.limit = max(1, min(self.limit, self._in_flight - 1))
+        self.limit = max(1, min(self.limit, self._in_flight - 1 + self.limit % 1))
         self._successes_until_ramp = max(128, 4 * int(self.limit))
         if self._in_flight == 1:  # Even one call is too many, so the server limits the rate and not the load.
             self.pause(max(retry_after or 0, SHORTEST_PAUSE))
@@ -94,10 +93,9 @@ class Limiter:
         most = min(self.limit, self._ceiling, self.most_connections)
         return self._in_flight + 1 <= most and time.monotonic() >= self._paused_until
 
-    def _enter(self, lane: Lane) -> int:
+    def _enter(self, lane: Lane) -> None:
         lane.in_flight += 1
         self._in_flight += 1
-        return self._in_flight
 
     def _admit(self) -> None:
         passed_over = 0
@@ -112,7 +110,8 @@ class Limiter:
             if turn.cancelled():
                 self._retire_if_idle(lane)
             else:
-                turn.set_result(self._enter(lane))
+                self._enter(lane)
+                turn.set_result(None)
 
     def _retire_if_idle(self, lane: Lane) -> None:
         """All lanes together stay under the highest ceiling among those in use."""
@@ -132,6 +131,25 @@ class Limiter:
         self._timer = None
         if self._waiting:
             self._schedule(RAMP_STEP)
+
+
+class _BackgroundRejections:
+    """Estimates the rejections for each success that have nothing to do with our load, so that growth can offset them.
+
+    Cutting the limit to a server's capacity ends its rejections. A limit that falls round after round is not helping.
+    """
+
+    def __init__(self) -> None:
+        self.rate = 0.0
+        self._successes = 0
+        self._limit_at_start = self._last_fall = 0.0
+
+    def note_success(self, limit: float) -> None:
+        self._successes += 1
+        if self._successes >= max(limit, 16):
+            fall = (self._limit_at_start - limit) / self._successes
+            self.rate = min(0.95 * self.rate + max(min(fall, self._last_fall), 0), 1)
+            self._successes, self._limit_at_start, self._last_fall = 0, limit, fall
 
 
 class Pace:

@@ -1,6 +1,6 @@
 """One judge, one response, one score."""
 
-import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -21,8 +21,6 @@ from llenvs.errors import InputError, check_choice
 from llenvs.inference.backend import Backend
 from llenvs.inference.cache import CacheSetting
 from llenvs.inference.types import Completion, SamplingParams
-
-_WORD_CHARACTER = re.compile(r"[^\W_]|[^\x00-\xbf\u2000-\u206f\u3000-\u303f\ufe00-\uff20]")
 
 
 class JudgeReward(Judge):
@@ -118,11 +116,16 @@ class JudgeReward(Judge):
 
 def _says_nothing(response: str, reference: Any) -> bool:
     """Blank, or only punctuation where the reference is not."""
-    if _WORD_CHARACTER.search(response):
+    if not _is_punctuation(response):
         return False
-    if reference is None:
-        return not response.strip()
-    return bool(_WORD_CHARACTER.search(str(reference))) or (not response.strip() and bool(str(reference).strip()))
+    expected = "" if reference is None else str(reference).strip()
+    if not response.strip():
+        return reference is None or bool(expected)
+    return not _is_punctuation(expected)
+
+
+def _is_punctuation(text: str) -> bool:
+    return all(unicodedata.category(character)[0] in "PZC" or character in "`~" for character in text)
 
 
 def _json_schema(yes_no: bool) -> dict[str, Any]:

@@ -60,15 +60,12 @@ class Provider:
     def client(self, url: str, api_key: str | None, api_key_env: str | None) -> Any:
         client_class = getattr(sdk := importlib.import_module(self.sdk), self.client_class)
         key = self.key(url, api_key, api_key_env)
-        client = client_class(base_url=url, api_key=key or "none")
-        # Headers that the SDK takes from the environment are for the provider alone, like the key.
-        private = (
-            [] if self._is_home(url) else [n for n in client.default_headers if n.lower() not in _PROTOCOL_HEADERS]
-        )
-        headers = dict.fromkeys(private, sdk.Omit())
-        if not key or private:
+        headers = {} if key else {"Authorization": sdk.Omit()}
+        if not self._is_home(url):  # Headers that the SDK takes from the environment are private, like the key.
+            with client_class(base_url=url, api_key="none") as plain:
+                headers = {name: sdk.Omit() for name in plain.default_headers if name.lower() not in _PROTOCOL_HEADERS}
             headers["Authorization"] = f"Bearer {key}" if key else sdk.Omit()
-        return client.with_options(default_headers=headers)
+        return client_class(base_url=url, api_key=key or "none", default_headers=headers)
 
     def headers(self, url: str, api_key: str | None, api_key_env: str | None) -> dict[str, str]:
         """What the SDK would send, less its telemetry."""

@@ -1,0 +1,95 @@
+"""One judge, wherever a trainer may put it."""
+
+import asyncio
+import copy
+import multiprocessing
+import pickle
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from llenvs import FunctionReward, JudgeReward, LlenvsError, OpenAIBackend
+from llenvs.runs import read_steps
+from llenvs.testing import Fault, JudgeServer
+
+
+@pytest.fixture
+def judge(tmp_path):
+    with JudgeServer(lambda prompt: f"[[{prompt.split('#')[1]}]]") as server:
+        backend = OpenAIBackend("m", base_url=server.url, cache=tmp_path / "cache.db")
+        warm = JudgeReward(backend, normalize=False, log=tmp_path / "log.db")
+        assert is_right(warm, "warm")
+        yield warm
+
+
+def is_right(judge, tag):
+    signals = judge.score_batch(["Q"] * 10, [f"{tag} #{score}#" for score in range(1, 11)])
+    return [signal.reward for signal in signals] == list(range(1, 11))
+
+
+def test_from_32_threads(judge):
+    with ThreadPoolExecutor(32) as pool:
+        assert all(pool.map(is_right, [judge] * 64, range(64)))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_in_other_processes_while_the_parent_goes_on(judge, method):
+    children = [multiprocessing.get_context(method).Process(target=is_right, args=(judge, tag)) for tag in "ab"]
+    if method == "spawn":  # A fresh interpreter cannot import this module.
+        children = [
+            multiprocessing.get_context(method).Process(
+                target=judge.score_batch, args=(["Q"] * 10, [f"{tag} #{n}#" for n in range(1, 11)])
+            )
+            for tag in "ab"
+        ]
+    for child in children:
+        child.start()
+    assert is_right(judge, "meanwhile")
+    for child in children:
+        child.join()
+    assert is_right(judge, "after")
+    steps = list(read_steps(judge.log.path))
+    assert len({step.episode for step in steps}) == 50
+    assert all(f"#{step.reward:g}#" in step.response for step in steps)
+
+
+def test_after_pickling_and_copying(judge):
+    assert is_right(pickle.loads(pickle.dumps(judge)), "pickled") and is_right(copy.deepcopy(judge), "copied")
+
+
+def test_inside_a_running_loop_and_in_two_loops(judge):
+    async def use(tag):
+        return is_right(judge, tag), (await judge.ascore(tag, "#3#")).reward
+
+    assert asyncio.run(use("first")) == asyncio.run(use("second")) == (True, 3)
+
+
+def test_a_blocking_call_in_an_async_reward_is_refused_rather_than_hung(judge):
+    async def careless(response):
+        return judge.score("Q", response).reward
+
+    from llenvs import Action, Observation, State
+
+    state = State(Observation("Q"))
+    with pytest.raises(LlenvsError, match="Await its twin"):
+        FunctionReward(careless).compute(state, Action("#3#"), state)
+
+
+def test_retries_leave_the_global_generator_alone():
+    with JudgeServer([Fault(500), "[[5]]"]) as server:
+        judge, before = JudgeReward(OpenAIBackend("m", base_url=server.url)), random.getstate()
+        judge.score("Q", "R")
+    assert random.getstate() == before
+
+
+def test_no_everyday_name_loads_a_heavy_package():
+    script = """if True:
+        import sys, llenvs
+        for name in llenvs.__all__:
+            getattr(llenvs, name)
+        print(*{"openai", "anthropic", "torch", "datasets", "reasoning_gym", "scipy", "sympy"} & set(sys.modules))
+    """
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
