@@ -61,6 +61,8 @@ class Job:
     respond: Callable[[Sequence[State]], Awaitable[list[Turn]]]
     groups: Sequence[Sequence[int]]
     samples: int = 1
+    rows_share_tasks: bool = False
+    """Rows with the same question are responses to one task, so their own numbers must not keep them apart."""
 
     @property
     def size(self) -> int:
@@ -88,6 +90,8 @@ class Job:
                 records.append(step_record(state, turn.action, result.rewards, result.reward, result.done, extra))
                 bundles.append(result.rewards)
             states = [result.next_state for result in results if not result.done]
+        if self.rows_share_tasks:
+            records = [step._replace(task_index=int(step.episode.rsplit("/", 2)[1])) for step in records]
         return records, bundles
 
     def _starts(self, episodes: Sequence[int]) -> list[State]:
@@ -97,6 +101,8 @@ class Job:
             if start is None or task_index != started:
                 start, started = self.env.reset(options={"task_index": task_index})[0], task_index
             labels = {"environment": name, "episode": episode_name(name, task_index, sample), "sample": sample}
+            if self.rows_share_tasks:
+                labels["task_index"] = None
             states.append(State(start.observation, start.hidden, {**start.metadata, **labels}))
         return states
 

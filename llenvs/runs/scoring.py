@@ -117,4 +117,5 @@ def make_job(rows: Rows, name: str, config: EvalConfig, backends: Backends, colu
                 groups[prompt if grouped else index].append(index)
         except InputError as error:
             raise InputError(f"{rows.where(index)}: {error}") from None
-    return Job(env, recorded, list(groups.values()) if grouped or sample != 1 else Consecutive(len(rows), 1))
+    chosen = list(groups.values()) if grouped or sample != 1 else Consecutive(len(rows), 1)
+    return Job(env, recorded, chosen, rows_share_tasks=grouped)
