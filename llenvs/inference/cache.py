@@ -93,7 +93,7 @@ class ReplyCache:
     def stored(self, key: bytes, setting: CacheSetting) -> Completion | None:
         """The reply in the cache file, or else the run's, with memory left out."""
         store = self._store(setting)
-        reply = store and self._read(store, key)
+        reply = None if store is None else self._read(store, key)
         return replayed(reply) if reply and not isinstance(setting, bool) else reply
 
     def store(self, key: bytes, reply: Completion, setting: CacheSetting) -> None:

@@ -65,7 +65,8 @@ class _StandIn(Backend):
     async def _complete(self, request: Request) -> Completion:
         """The usage alone."""
         dear, most = self._scenario.dear, request.params.max_tokens
-        tokens = math.ceil(request.estimated_tokens * 4 / (FEWEST_BYTES_A_TOKEN if dear else MOST_BYTES_A_TOKEN))
+        size = request.estimated_tokens * 4 + (len(to_json(request.json_schema)) if dear and request.json_schema else 0)
+        tokens = math.ceil(size / (FEWEST_BYTES_A_TOKEN if dear else MOST_BYTES_A_TOKEN))
         written = most if dear else min(most, 1 if request.choices else BRIEF_REPLY_TOKENS)
         cost = self.cost_of(usage := Completion("", "stop", tokens, written))
         return usage._replace(cost=cost and cost * self._share)

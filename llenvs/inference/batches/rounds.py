@@ -93,7 +93,8 @@ class Rounds:
             self._journal.mark_counted(attempt.paid_for)
             self._replays_of_finished += attempt.replays
         finally:
-            for each in (task, *attempt.waiting):
+            task.cancel()
+            for each in attempt.waiting:  # Some may be awaited from a reward's own thread.
                 each.cancel()
             self._claimed.difference_update(attempt.paid_for)
 

@@ -1,0 +1,356 @@
+import json
+import re
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from llenvs import InputError, JudgeFailureError
+from llenvs.config import parse_config
+from llenvs.inference import Completion
+from llenvs.inference.batches import courier, providers, rounds
+from llenvs.runs import batched, engine, read_steps, run, score_file
+from llenvs.testing import Fault, JudgeServer
+
+mock = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("batch_server.py"))))
+
+PRICES = {"input": 2.0, "output": 10.0}
+KEY = "sk-test-0123456789"
+
+
+def grade(prompt, body=None):
+    """Each row has its own score, so a reply on the wrong row shows."""
+    row = int(found[1]) if (found := re.search(r"reply (\d+)", prompt)) else 0
+    return f"Fine\u2028work. [[{row % 10 + 1}]]"
+
+
+def right(rows):
+    return [pytest.approx(row % 10 / 9) for row in range(rows)]
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(courier, "SECONDS_TO_APPEAR", 0.01)
+    monkeypatch.setattr(courier, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(rounds, "FIRST_POLL", 0.001)
+    monkeypatch.setattr(batched, "PATIENCE", 0.008)
+    monkeypatch.setattr(batched, "PATIENCE_WITH_GATES", 0.1)
+
+
+class Setting:
+    def __init__(self, provider, server, folder):
+        self.provider, self.server, self.folder, self.out = provider, server, folder, folder / "run"
+
+    def model(self, name="judge-model", server=None, **more):
+        url = (server or self.server).url if self.provider == "openai" else (server or self.server).anthropic_url
+        return {"backend": self.provider, "model": name, "base_url": url, "api_key": KEY, "prices": PRICES, **more}
+
+    def rows(self, rows):
+        if isinstance(rows, int):
+            rows = [{"question": f"Question {n // 4}?", "response": f"reply {n}"} for n in range(rows)]
+        (path := self.folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    def score(self, rows, judge=None, *, batch=True, observers=(), **config):
+        config = parse_config({"judge": judge or {"model": self.model()}, **config})
+        summary = score_file(self.rows(rows), config, self.out, batch=batch, observers=observers)
+        return summary["environments"]["rows.jsonl"]
+
+    def rewards(self):
+        return [None if step.failed else step.reward for step in read_steps(self.out)]
+
+    def bill(self):
+        return sum(each.prompt_tokens * 2 + each.completion_tokens * 10 for each in self.server.billed) / 2e6
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def each(request, tmp_path):
+    with mock.BatchServer(grade) as server:
+        yield Setting(request.param, server, tmp_path)
+
+
+openai_only = pytest.mark.parametrize("each", ["openai"], indirect=True)
+
+
+def test_rows_beyond_the_window_share_one_batch_at_half_price(each, monkeypatch):
+    monkeypatch.setattr(engine, "EPISODES_UNDER_WAY", 64)
+    updates = []
+    usage = each.score(300, observers=[updates.append])["signals"]["judge"]["usage"]
+    assert each.rewards() == right(300)
+    assert (each.server.sizes, each.server.requests) == ([300], [])
+    assert (usage["calls"], usage["cost"]) == (300, pytest.approx(each.bill()))
+    assert "Round 1: waiting for 1 batch, 0 of 300 calls done" in [update.waiting for update in updates]
+    assert KEY.encode() not in b"".join(path.read_bytes() for path in each.out.iterdir())
+    each.score(300)
+    assert each.server.sizes == [300]
+
+
+def test_batches_are_split_by_count_and_by_bytes(each, monkeypatch):
+    api = providers.BATCH_APIS[each.provider]
+    monkeypatch.setattr(api, "most_calls", 8)
+    monkeypatch.setattr(api, "most_bytes", 30_000)
+    sizes = [0] * 20 + [4000] * 9 + [20_000]
+    each.score([{"question": "Q?", "response": f"reply {n} " + "é" * size} for n, size in enumerate(sizes)])
+    assert each.rewards() == [*right(29), 0]
+    assert (each.server.sizes[:2], sum(each.server.sizes)) == ([8, 8], 29 + 1)  # One checks the prompt's rest.
+    assert 20_000 < max(batch.size_in_bytes for batch in each.server.batches.values()) <= 30_000
+
+
+def test_identical_calls_are_paid_once_and_sampled_ones_each(each):
+    rows = [{"question": "Q?", "response": "reply 3"}] * 5
+    judges = [{"model": each.model()}, {"name": "hot", "model": each.model(), "inference": {"temperature": 1}}]
+    signals = each.score(rows, judges)["signals"]
+    assert each.server.sizes == [6]
+    assert [signals[name]["usage"]["calls"] for name in ("judge", "hot")] == [1, 5]
+
+
+def test_each_kind_of_failed_call(each):
+    tries = Counter()
+    once = {0: mock.EXPIRED, 1: mock.CANCELLED, 2: mock.MISSING, 3: Fault(500), 4: Fault(429), 5: "No verdict here."}
+    always = {
+        6: Fault(500),
+        7: Fault(400, "Malformed."),
+        8: Fault(400, "prompt is too long: 9000 tokens > 8000 maximum"),
+        9: Completion("", "refusal", 5, 1),
+    }
+
+    def answer(prompt, body):
+        if not (found := re.search(r"reply (\d+)", prompt)):
+            return "[[1]]"
+        tries[row := int(found[1])] += 1
+        return always.get(row) or (tries[row] == 1 and once.get(row)) or grade(prompt)
+
+    each.server.answer = answer
+    judge = each.score(12)["signals"]["judge"]
+    assert each.rewards() == [*right(6), None, None, 0, 0, *right(2)]
+    assert [tries[row] for row in range(12)] == [2] * 6 + [3] + [1] * 5
+    assert (judge["failed"], judge["blamed_on_response"]) == (2, 2)
+
+    del always[6], always[7]
+    each.score(12)
+    assert each.server.sizes[-1] == 2
+    assert each.rewards()[:8] == right(8)
+
+
+def test_a_rejected_parameter_is_dropped_and_remembered_over_a_restart(each):
+    def answer(prompt, body):
+        if "temperature" in body:
+            return Fault(400, "temperature is not supported.")
+        return grade(prompt) if "verdict alone" in prompt else "Hmm."
+
+    def interrupt(update):
+        if update.waiting.startswith("Round 2: waiting"):
+            raise KeyboardInterrupt
+
+    each.server.answer = answer
+    with pytest.raises(KeyboardInterrupt):
+        each.score(4, observers=[interrupt])
+    each.score(4)
+    assert (each.rewards(), each.server.sizes) == (right(4), [4, 4, 4])
+
+
+def test_cut_off_replies_get_more_room_and_every_try_is_billed(each):
+    def answer(prompt, body):
+        room = body.get("max_tokens") or body["max_completion_tokens"]
+        return grade(prompt) if room > 512 else Completion("Let me", "length", 100, room)
+
+    each.server.answer = answer
+    usage = each.score(30)["signals"]["judge"]["usage"]
+    assert (each.rewards(), each.server.sizes) == (right(30), [30, 30])
+    assert usage["cost"] == pytest.approx(each.bill())
+
+
+@openai_only
+def test_failures_stop_a_run_by_their_share_of_all_of_it(each):
+    each.server.answer = lambda prompt, body: Fault(500) if re.search(r"reply 2[0-4]\d", prompt) else grade(prompt)
+    assert each.score(300)["reward"]["failed"] == 50
+    each.out, each.server.answer = each.folder / "other", lambda prompt, body: Fault(400, "Malformed.")
+    with pytest.raises(JudgeFailureError, match="failed 30 times in 30 episodes"):
+        each.score(30)
+
+
+def test_a_fatal_error_stops_the_run_until_it_is_mended(each):
+    each.server.answer = lambda prompt, body: Fault(429, "insufficient_quota")
+    with pytest.raises(JudgeFailureError, match="no quota"):
+        each.score(3)
+    each.server.answer = grade
+    each.score(3)
+    assert (each.rewards(), each.server.sizes) == (right(3), [3, 3])
+
+
+def test_a_bad_key_is_named_and_not_shown(each):
+    each.server.faults["create"] = [Fault(401, f"Incorrect key: {KEY}")]
+    with pytest.raises(JudgeFailureError, match=r"key was not accepted.*\[key\]"):
+        each.score(3)
+    each.score(3, batch=False)
+    assert each.rewards() == right(3)
+
+
+def test_faults_of_the_api_itself_cost_no_second_batch(each):
+    faults = each.server.faults
+    faults["upload"], faults["create"], faults["created"] = [Fault(500)], [Fault(429), Fault("reset")], [Fault("cut")]
+    faults["poll"] = [Fault(503), Fault("reset"), Fault(404), Fault(200, b"<html>"), Fault(500), Fault(500)]
+    faults["download"] = [Fault("cut"), Fault(500)]
+    each.score(10)
+    assert (each.rewards(), each.server.sizes) == (right(10), [10])
+    assert not any(faults[step] for step in ("create", "created", "poll", "download"))
+
+
+def test_submissions_are_not_tried_for_ever(each):
+    each.server.faults["create"] = [Fault(500)] * 6
+    with pytest.raises(JudgeFailureError, match="could not be submitted"):
+        each.score(3)
+    each.score(3)
+    assert each.server.sizes == [3]
+
+
+@openai_only
+def test_a_full_queue_gets_smaller_batches(each):
+    each.server.check = lambda entries: [{"code": "token_limit_exceeded", "message": "Full."}] * (len(entries) > 6)
+    each.score(20)
+    assert (each.rewards(), each.server.sizes) == (right(20), [20, 10, 5, 5, 5, 5])
+
+
+@openai_only
+def test_a_batch_that_fails_its_check_blames_the_lines_named(each):
+    def check(entries):
+        lines = [line for line, entry in enumerate(entries, 1) if "reply 2" in json.dumps(entry)]
+        return [{"code": "invalid_request", "message": "Bad line.", "line": line} for line in lines]
+
+    each.server.check = check
+    each.score(4)
+    assert each.rewards() == [*right(2), None, right(4)[3]]
+    each.server.check = lambda entries: [{"code": "invalid_file", "message": "Bad file."}]
+    with pytest.raises(JudgeFailureError, match=r"turned a batch down.*Bad file"):
+        each.score(4)
+
+
+def test_the_budget_holds_across_restarts(each):
+    judge = {"model": each.model(), "inference": {"max_tokens": 16}}
+    for _ in range(2):
+        with pytest.raises(JudgeFailureError, match=r"budget of \$0.004 is spent"):
+            each.score(40, judge, budget=0.004)
+        assert 0.003 < each.bill() <= 0.004
+        assert len(each.rewards()) == len(each.server.billed)
+    each.score(40, judge, budget=5)
+    assert (each.rewards(), len(each.server.billed)) == (right(40), 40)
+
+
+def test_a_server_with_no_batch_api_is_called_directly_only_if_it_is_free(each):
+    with JudgeServer(grade) as plain:
+        with pytest.raises(JudgeFailureError, match="has no Batch API"):
+            each.score(4, {"model": each.model(server=plain)})
+        assert not plain.requests
+        each.out = each.folder / "other"
+        free = each.model(server=plain, prices={"input": 0, "output": 0})
+        hot = {"name": "free", "model": free, "inference": {"temperature": 1}}
+        signals = each.score(4, [hot, {"model": each.model()}])["signals"]
+    assert (len(plain.requests), signals["free"]["usage"]["calls"], each.server.sizes) == (4, 4, [4])
+
+
+@openai_only
+def test_a_run_moves_between_direct_calls_and_batches_without_paying_twice(each):
+    def interrupt(update):
+        if "waiting" in update.waiting:
+            raise KeyboardInterrupt
+
+    judges = [{"model": each.model()}, {"name": "second", "model": each.model("other")}]
+    each.server.answer = lambda prompt, body: Fault(400, "No.") if body["model"] == "other" else grade(prompt)
+    each.score(4, judges, batch=False)
+    each.server.answer = grade
+    with pytest.raises(KeyboardInterrupt):
+        each.score(4, judges, observers=[interrupt])
+    with pytest.raises(InputError, match="has batches under way"):
+        each.score(4, judges, batch=False)
+    assert each.score(4, judges)["reward"]["scored"] == 4
+    assert each.server.sizes == [4]
+
+
+def answer_any(prompt, body):
+    if body["model"] == "policy":
+        return f"reply {len(prompt)} <answer>{prompt.count('Feedback')}</answer>"
+    if "ranking" in prompt:
+        return json.dumps({"rationale": "", "ranking": ["R3", "R1", "R2", "R4"]})
+    if "winner" in prompt:
+        first, second = map(int, re.findall(r"reply (\d+)", prompt))
+        return json.dumps({"rationale": "", "winner": "A" if first > second else "B"})
+    return "[[10]]" if body["model"] == "large" else grade(prompt)
+
+
+def outcomes(folder):
+    return [
+        (step.episode, step.prompt, step.response, [(s.name, s.reward, len(s.calls)) for s in step.signals])
+        for step in read_steps(folder)
+    ]
+
+
+@openai_only
+def test_every_way_of_judging_scores_as_it_does_directly(each):
+    small, large = {"model": each.model("small")}, {"model": each.model("large")}
+    judges = [
+        {"type": "cascade", "stages": [small, large]},
+        {"name": "ranked", "type": "group", **small},
+        {"name": "matches", "type": "group", "method": "tournament", **small},
+        {"name": "gated", "model": each.model("gated"), "gate": {}},
+    ]
+    rows = [
+        {"question": f"Q{n // 4}?", "response": f"reply {n} <answer>{n % 2}</answer>", "answer": 1} for n in range(8)
+    ]
+    each.server.answer = answer_any
+    each.score(rows, judges)
+    assert sorted(each.server.sizes) == [4, 4, 8 + 2 + 24]
+    in_batches, each.out = outcomes(each.out), each.folder / "direct"
+    assert each.score(rows, judges, batch=False)["reward"]["scored"] == 8
+    assert in_batches == outcomes(each.out)
+
+
+def refinement(each, **more):
+    tasks = each.rows([{"question": "Q" * (n + 1), "answer": n} for n in range(4)])
+    environments = [{"name": str(tasks), "adapter": "huggingface"}]
+    each.server.answer = answer_any
+    settings = {"iterative": {"max_turns": 3}, "samples": 2, "inference": {"temperature": 1}, **more}
+    models = {"model": each.model("policy"), "judge": {"model": each.model()}}
+    return parse_config({"environments": environments, **models, **settings})
+
+
+def test_refinement_plays_as_it_does_directly(each):
+    config = refinement(each)
+    (summary,) = run(config, each.out, batch=True)["environments"].values()
+    assert each.server.sizes == [8, 4, 6, 3, 4, 2]
+    assert summary["policy_usage"]["cost"] + summary["signals"]["judge"]["usage"]["cost"] == pytest.approx(each.bill())
+    run(config, each.folder / "direct")
+    assert outcomes(each.out) == outcomes(each.folder / "direct")
+
+
+@openai_only
+def test_feedback_that_is_worded_anew_each_time_is_answered_once(each, monkeypatch):
+    source = "import time, llenvs\ndef timed():\n    return llenvs.Signal('timed', 'outcome', 0, f'Took {time.time()}')"
+    (each.folder / "timed_reward.py").write_text(source)
+    monkeypatch.syspath_prepend(each.folder)
+    run(refinement(each, rewards=["timed_reward:timed"]), each.out, batch=True)
+    assert each.server.sizes[::2] == [8, 6, 4]
+
+
+@pytest.mark.parametrize("moment", ["create", "created"])
+def test_a_kill_around_the_submission_costs_no_second_batch(each, moment):
+    server, config = each.server, each.folder / "judge.yaml"
+    config.write_text(json.dumps({"judge": {"model": each.model()}}))
+    command = ["score", each.rows(6), "-c", config, "-o", each.out, "--batch"]
+    server.held, server.faults["create"] = True, [Fault("reset")] * (moment == "create")
+    with subprocess.Popen([sys.executable, "-m", "llenvs", *command], stderr=subprocess.PIPE) as process:
+        server.before[moment] = process.kill
+        assert b"Round 1: submitting 6 calls" in process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL
+    server.before.clear()
+    other = {"model": "another", "messages": [{"role": "user", "content": "reply 9"}]}
+    for _ in range(3):  # Someone else's, of the same size.
+        server.add_batch([{"custom_id": f"theirs-{n}", "params": other, "body": other} for n in range(6)])
+    threading.Timer(0.2, setattr, (server, "held", False)).start()
+    each.score(6)
+    assert (each.rewards(), server.sizes) == (right(6), [6] * 4)
