@@ -10,6 +10,7 @@ from functools import partial
 
 from llenvs.bridge import blocking
 from llenvs.core.failures import FEWEST_JUDGMENTS, FailureMonitor, JudgeFailureError
+from llenvs.core.judge import Judge
 from llenvs.core.reward import Signal, SignalBundle
 from llenvs.core.scoring import dependencies
 from llenvs.core.state import Observation, State
@@ -36,10 +37,10 @@ class BatchEngine(Engine):
                 self._rounds = Rounds(self._journal, self._budget)
                 while True:
                     await super().play()
+                    self._journal.mark_read()
                     self._check_failures()
                     if not await blocking(partial(self._rounds.exchange, self._report)):
                         break
-                    self._report("")
         except BackendError as error:
             raise JudgeFailureError(str(error)) from None
         except (sqlite3.Error, OSError) as error:
@@ -68,7 +69,9 @@ class BatchEngine(Engine):
         async def respond(states: Sequence[State]) -> list[Turn]:
             return await job.respond([self._as_first_seen(state) for state in states])
 
-        name, gated = _name(job, episodes), any(map(dependencies, job.env.rewards))
+        name, rewards = _name(job, episodes), job.env.rewards
+        # While one judge's calls wait, another's may be behind a slow checker, and should make the same round.
+        gated = any(map(dependencies, rewards)) and sum(isinstance(reward, Judge) for reward in rewards) > 1
         work = replace(job, respond=respond).play(episodes)
         await self._rounds.attempt(name, work, store, PATIENCE_WITH_GATES if gated else PATIENCE)
         return len(episodes)

@@ -60,7 +60,7 @@ class RunFolder:
 
     def has_open_batches(self) -> bool:
         with closing(connect(self.path)) as connection:
-            return connection.execute("SELECT 1 FROM batches WHERE NOT ended").fetchone() is not None
+            return connection.execute("SELECT 1 FROM batches WHERE unread").fetchone() is not None
 
     def progress(self, environment: str, tasks: int, samples: int) -> bytearray:
         """UNPLAYED, FAILED or FINISHED for each episode, at `task_index * samples + sample`."""

@@ -83,7 +83,8 @@ class Journal:
 
     def add_reply(self, key: bytes, max_tokens: int, reply: str) -> None:
         """Record a reply that came in no batch."""
-        query = "INSERT OR IGNORE INTO batch_calls (key, max_tokens, reply) VALUES (?, ?, ?)"
+        query = """INSERT INTO batch_calls (key, max_tokens, reply) VALUES (?, ?, ?) ON CONFLICT (key, max_tokens)
+            DO UPDATE SET reply = excluded.reply, batch = NULL WHERE reply IS NULL"""
         self._db.execute(query, (key, max_tokens, reply))
 
     def mark_counted(self, ids: Sequence[int]) -> None:
@@ -128,7 +129,7 @@ class Journal:
     def begin(self, batch: BatchRecord, queued: Sequence[int], meta: Mapping[str, Any]) -> None:
         """Put queued calls in a batch that is about to be submitted. Each one's `line` is its place in `queued`."""
         with self._transaction():
-            self._db.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, 0)", batch)
+            self._db.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, 0, 1)", batch)
             self._db.execute(
                 """INSERT OR REPLACE INTO batch_calls (key, max_tokens, tries, reserved, fields, batch, line)
                 SELECT queue.key, max_tokens, tries, reserved, fields, ?, place.key
@@ -146,14 +147,18 @@ class Journal:
     def end(self, name: str, outcomes: Iterable[tuple[int, Outcome]], meta: Mapping[str, Any]) -> None:
         """Close a batch. A line with no outcome was not tried. `meta` is read once `outcomes` are used up."""
         with self._transaction():
-            self._db.executemany(
+            results = self._db.executemany(
                 """UPDATE batch_calls SET reply = ?, error_kind = ?, error = ?, tries = tries + 1, batch = NULL
                 WHERE batch = ? AND line = ?""",
                 ((*outcome, name, line) for line, outcome in outcomes),
-            )
+            ).rowcount
             self._db.execute("UPDATE batch_calls SET batch = NULL WHERE batch = ?", (name,))
-            self._db.execute("UPDATE batches SET ended = 1 WHERE name = ?", (name,))
+            self._db.execute("UPDATE batches SET ended = 1, unread = ? WHERE name = ?", (results > 0, name))
             self._set_meta(meta)
+
+    def mark_read(self) -> None:
+        """Note that a whole pass has seen the results of the batches that have ended."""
+        self._db.execute("UPDATE batches SET unread = 0 WHERE ended")
 
     def _set_meta(self, meta: Mapping[str, Any]) -> None:
         rows = [(key, to_json(value)) for key, value in meta.items()]

@@ -36,7 +36,7 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE TABLE batches (
         name TEXT PRIMARY KEY, backend TEXT NOT NULL, size INTEGER NOT NULL, time REAL NOT NULL, clue TEXT NOT NULL,
-        id TEXT, ended INTEGER NOT NULL
+        id TEXT, ended INTEGER NOT NULL, unread INTEGER NOT NULL
     );
     CREATE TABLE batch_calls (
         id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB NOT NULL, max_tokens INTEGER NOT NULL,
@@ -45,6 +45,10 @@ MIGRATIONS = [
         UNIQUE (key, max_tokens)
     );
     CREATE INDEX batch_calls_by_line ON batch_calls (batch, line) WHERE batch IS NOT NULL;
+    CREATE TABLE labels (
+        episode TEXT NOT NULL, rater TEXT NOT NULL, response_id INTEGER NOT NULL, value REAL NOT NULL,
+        low REAL NOT NULL, high REAL NOT NULL, time REAL NOT NULL, PRIMARY KEY (episode, rater)
+    );
     CREATE VIEW episode_steps AS
         SELECT steps.*, prompt.text AS prompt, response.text AS response FROM steps
         JOIN texts AS prompt ON prompt.id = prompt_id JOIN texts AS response ON response.id = response_id;

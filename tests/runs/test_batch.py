@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import runpy
@@ -6,16 +7,17 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from llenvs import InputError, JudgeFailureError
+from llenvs import Action, InputError, JudgeFailureError
 from llenvs.config import parse_config
 from llenvs.inference import Completion
 from llenvs.inference.batches import courier, providers, rounds
-from llenvs.runs import batched, engine, read_steps, run, score_file
+from llenvs.runs import batched, engine, read_steps, run, score_file, scoring
 from llenvs.testing import Fault, JudgeServer
 
 mock = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("batch_server.py"))))
@@ -254,20 +256,39 @@ def test_a_server_with_no_batch_api_is_called_directly_only_if_it_is_free(each):
     assert (len(plain.requests), signals["free"]["usage"]["calls"], each.server.sizes) == (4, 4, [4])
 
 
+def test_a_run_goes_on_once_its_keyless_server_is_said_to_be_free(each):
+    each.server.faults["create"] = [Fault(404)]
+    with pytest.raises(JudgeFailureError, match="has no Batch API"):
+        each.score(4, {"model": each.model(api_key=None)})
+    each.score(4, {"model": each.model(api_key=None, prices={"input": 0, "output": 0})})
+    assert (each.rewards(), each.server.sizes) == (right(4), [])
+
+
+@openai_only
+def test_prompts_that_never_repeat_are_not_paid_for_without_end(each, monkeypatch):
+    readings = itertools.count()
+    monkeypatch.setattr(scoring.Recorded, "action", lambda *_: Action(f"reply {next(readings)}"))
+    with pytest.raises(JudgeFailureError, match="prompts change each time"):
+        each.score(2)
+    assert each.server.sizes == [2, 2]
+
+
 @openai_only
 def test_a_run_moves_between_direct_calls_and_batches_without_paying_twice(each):
-    def interrupt(update):
-        if "waiting" in update.waiting:
+    def interrupt(moment, update):
+        reported = threading.current_thread() is threading.main_thread()
+        if reported and update.waiting[:16] == moment:
             raise KeyboardInterrupt
 
     judges = [{"model": each.model()}, {"name": "second", "model": each.model("other")}]
     each.server.answer = lambda prompt, body: Fault(400, "No.") if body["model"] == "other" else grade(prompt)
     each.score(4, judges, batch=False)
     each.server.answer = grade
-    with pytest.raises(KeyboardInterrupt):
-        each.score(4, judges, observers=[interrupt])
-    with pytest.raises(InputError, match="has batches under way"):
-        each.score(4, judges, batch=False)
+    for moment in ("Round 1: waiting", ""):  # Before the results come, and before they are read.
+        with pytest.raises(KeyboardInterrupt):
+            each.score(4, judges, observers=[partial(interrupt, moment)])
+        with pytest.raises(InputError, match="has batches under way"):
+            each.score(4, judges, batch=False)
     assert each.score(4, judges)["reward"]["scored"] == 4
     assert each.server.sizes == [4]
 

@@ -56,10 +56,13 @@ class BatchAPI(ABC):
     """What goes before, between and after a batch's entries."""
 
     def __init__(self, backend: APIBackend) -> None:
-        self.backend = backend
-        self.client = backend.sdk_client()
+        client = backend.sdk_client()
+        # OpenAI's SDK will send nothing without a key, even to a server that wants none.
+        keyless = not isinstance(client.default_headers.get("Authorization", ""), str)
         # A retry by the SDK could submit a batch whose first answer was only lost.
-        self._once = self.client.with_options(max_retries=0)
+        self.client = client.with_options(
+            max_retries=0, default_headers={"Authorization": "Bearer none"} if keyless else None
+        )
 
     @abstractmethod
     def entry(self, custom_id: str, body: bytes) -> bytes: ...
@@ -90,17 +93,17 @@ class OpenAIBatches(BatchAPI):
         return b'{"custom_id":"%b","method":"POST","url":"/v1/chat/completions","body":%b}' % (custom_id.encode(), body)
 
     def prepare(self, file: IO[bytes]) -> str:
-        return str(self._once.files.create(file=("llenvs.jsonl", file), purpose="batch").id)
+        return str(self.client.files.create(file=("llenvs.jsonl", file), purpose="batch").id)
 
     def submit(self, batch: BatchRecord, file: IO[bytes]) -> str:
         settings = {"endpoint": "/v1/chat/completions", "completion_window": "24h", "metadata": {"llenvs": batch.name}}
-        return str(self._once.batches.create(input_file_id=batch.clue, **settings).id)
+        return str(self.client.batches.create(input_file_id=batch.clue, **settings).id)
 
     def find(self, batch: BatchRecord, others: Container[str]) -> str | None:
-        return next((each.id for each in self._once.batches.list(limit=100) if each.input_file_id == batch.clue), None)
+        return next((each.id for each in self.client.batches.list(limit=100) if each.input_file_id == batch.clue), None)
 
     def status(self, batch_id: str) -> Status:
-        batch = self._once.batches.retrieve(batch_id)
+        batch = self.client.batches.retrieve(batch_id)
         counts = batch.request_counts
         return Status(
             batch.status in ("completed", "failed", "expired", "cancelled"),
@@ -111,7 +114,7 @@ class OpenAIBatches(BatchAPI):
 
     def results(self, batch: BatchRecord, status: Status) -> Iterator[Result]:
         for file_id in filter(None, (status.raw.output_file_id, status.raw.error_file_id)):
-            with self._once.files.with_streaming_response.content(file_id) as response:
+            with self.client.files.with_streaming_response.content(file_id) as response:
                 yield from map(self._result, _entries(response.iter_bytes()))
         if status.raw.status == "failed":  # It was checked and turned down, before any call was made.
             for fault in _faults(status.raw):
@@ -139,16 +142,16 @@ class AnthropicBatches(BatchAPI):
 
     def prepare(self, file: IO[bytes]) -> str:
         """A batch takes no label here, so the clue is the last batch before it."""
-        return next((each.id for each in self._once.messages.batches.list(limit=1).data), "")
+        return next((each.id for each in self.client.messages.batches.list(limit=1).data), "")
 
     def submit(self, batch: BatchRecord, file: IO[bytes]) -> str:
         # Not `batches.create`, which would hold several copies of the whole batch in memory.
-        return str(self._once.post("/v1/messages/batches", content=file, cast_to=object)["id"])
+        return str(self.client.post("/v1/messages/batches", content=file, cast_to=object)["id"])
 
     def find(self, batch: BatchRecord, others: Container[str]) -> str | None:
         """Of the later batches of the right size, ours shows by the ids in its results."""
         undecided = False
-        for each in takewhile(lambda each: each.id != batch.clue, self._once.messages.batches.list(limit=100)):
+        for each in takewhile(lambda each: each.id != batch.clue, self.client.messages.batches.list(limit=100)):
             if each.id in others or each.archived_at or sum(each.request_counts.to_dict().values()) != batch.size:
                 continue
             if each.processing_status != "ended":
@@ -160,7 +163,7 @@ class AnthropicBatches(BatchAPI):
         return None
 
     def status(self, batch_id: str) -> Status:
-        batch = self._once.messages.batches.retrieve(batch_id)
+        batch = self.client.messages.batches.retrieve(batch_id)
         counts = batch.request_counts.to_dict()
         return Status(batch.processing_status == "ended", sum(counts.values()) - counts["processing"])
 
@@ -169,7 +172,7 @@ class AnthropicBatches(BatchAPI):
             yield entry["custom_id"], self._result(entry.get("result") or {})
 
     def _entries(self, batch_id: str) -> Iterator[dict[str, Any]]:
-        with closing(self._once.messages.batches.results(batch_id).http_response) as response:
+        with closing(self.client.messages.batches.results(batch_id).http_response) as response:
             yield from _entries(response.iter_bytes())
 
     def _result(self, result: dict[str, Any]) -> Any | BackendError:

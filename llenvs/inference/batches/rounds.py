@@ -113,6 +113,7 @@ class Rounds:
         self._journal.empty_queue()
         self._wait(report)
         self._begin_pass()
+        report("")
         return True
 
     def _wait(self, report: Callable[[str], None]) -> None:
@@ -162,7 +163,8 @@ class Rounds:
         cache_key = None if unique else request_key(backend.identity, request)
 
         calls = self._journal.calls(key)
-        if courier is None and _match(calls, max_tokens) is None:
+        call = _match(calls, max_tokens)
+        if courier is None and (call is None or call.reply is None):
             attempt.direct += 1
             try:
                 with calls_diverted_to(None):
@@ -171,17 +173,16 @@ class Rounds:
                 attempt.direct -= 1
                 attempt.calls += 1
             self._journal.add_reply(key, max_tokens, reply_to_json(reply))  # For the next attempt to agree with.
-            calls = self._journal.calls(key)
-        call = _match(calls, max_tokens)
+            call = _match(calls := self._journal.calls(key), max_tokens)
         if call is not None and call.reply is not None:
             reply = self._replay(attempt, call, calls)
             if keep(reply) and cache_key and not reply.cached:
                 self._cache.store(cache_key, reply_from_json(call.reply), cache)
             return reply
-        if call is None and cache_key and (stored := self._cache.stored(cache_key, cache)):
-            return stored
         assert courier is not None
         if call is None or call.batch is None:
+            if cache_key and (stored := self._cache.stored(cache_key, cache)):
+                return stored
             self._enqueue(attempt, courier, key, request, call)
         never: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
         attempt.waiting.append(never)
