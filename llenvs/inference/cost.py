@@ -1,12 +1,14 @@
 """What calls cost, and a limit on that."""
 
 import asyncio
+import os
 from collections import deque
 from dataclasses import dataclass
 from functools import cache
 
 from llenvs.errors import InputError
 from llenvs.inference.errors import FatalError
+from llenvs.inference.ledger import Ledger
 from llenvs.inference.types import Completion
 
 MILLION = 1_000_000
@@ -78,9 +80,10 @@ class Budget:
     """A limit in dollars, which several backends in one process may share.
 
     Each call sets its greatest likely cost aside before it is sent, so calls in flight cannot overrun the limit.
+    With a `ledger`, a file, the limit holds for all the processes that name it, and across restarts.
     """
 
-    def __init__(self, dollars: float, spent: float = 0.0) -> None:
+    def __init__(self, dollars: float, spent: float = 0.0, ledger: str | os.PathLike[str] | None = None) -> None:
         if not dollars >= 0:
             raise InputError(f"A budget must be at least 0 dollars, not {dollars!r}.")
         self.dollars = dollars
@@ -88,9 +91,19 @@ class Budget:
         self._reserved = 0.0
         self._calls = 0
         self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self._ledger: Ledger | None = None
+        self._claimed = 0.0  # In the ledger as if spent, so that other processes leave it and a crash cannot lose it.
+        if ledger is not None:
+            self.keep_in(ledger)
 
-    def __reduce__(self) -> tuple[type["Budget"], tuple[float, float]]:
-        return Budget, (self.dollars, self.spent)
+    def __reduce__(self) -> tuple[type["Budget"], tuple[object, ...]]:
+        return Budget, (self.dollars, self.spent) if self._ledger is None else (self.dollars, 0.0, self._ledger.path)
+
+    def keep_in(self, ledger: str | os.PathLike[str]) -> None:
+        """Add what has been spent to `ledger`, and go on from its total. A budget keeps its first ledger."""
+        if self._ledger is None:
+            self._ledger, self._claimed = Ledger(ledger), -self.spent
+            self._claim(0.0)
 
     async def reserve(self, amount: float) -> None:
         turn = asyncio.get_running_loop().create_future()
@@ -107,7 +120,10 @@ class Budget:
         self._calls -= 1
         self._reserved = self._reserved - reserved if self._calls else 0.0
         self.spent += cost
+        self._claimed -= cost
         self._admit()
+        if not self._calls:
+            self._claim(0.0)
 
     def spent_error(self) -> BudgetError:
         return BudgetError(f"The budget of ${self.dollars:g} is spent (${self.spent:.4f} so far). Raise it to go on.")
@@ -115,6 +131,8 @@ class Budget:
     def _admit(self) -> None:
         while self._waiting:
             amount, turn = self._waiting[0]
+            if not turn.done() and self._reserved + amount > self._claimed:
+                self._claim(2 * self._reserved + amount)  # Doubling keeps a batch's visits to the file few.
             if turn.done():
                 pass
             elif self.spent + self._reserved + amount <= self.dollars:
@@ -124,5 +142,11 @@ class Budget:
             elif self._calls:
                 return  # Calls in flight usually cost less than they set aside.
             else:
+                self._claim(0.0)
                 turn.set_exception(self.spent_error())
             self._waiting.popleft()
+
+    def _claim(self, wanted: float) -> None:
+        """Trade this process's claim for one of `wanted`, or what is left, and learn what the others have taken."""
+        if self._ledger is not None and (traded := self._ledger.trade(self._claimed, wanted, self.dollars)):
+            self.spent, self._claimed = traded

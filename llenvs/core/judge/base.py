@@ -3,13 +3,18 @@
 import asyncio
 import logging
 import math
+import time
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 from llenvs.bridge import map_concurrently, on_loop, run_sync
 from llenvs.core.inputs import Question, Response, in_sample, make_transitions, split_transcript
 from llenvs.core.judge.asking import Answer, Asker
+from llenvs.core.judge.calibration import Calibration, CalibrationSetting
 from llenvs.core.log import Log, LogSetting, step_record
 from llenvs.core.reward import CallList, RewardType, Signal, SignalBundle
 from llenvs.core.state import Action, State, Transition
@@ -23,6 +28,17 @@ T = TypeVar("T")
 PAST_DEADLINE = "The batch's deadline passed before the verdict came."
 
 logger = logging.getLogger("llenvs")
+_due: ContextVar[float] = ContextVar("due", default=math.inf)
+
+
+@contextmanager
+def judged_within(seconds: float | None) -> Iterator[None]:
+    """Give every judge called inside a deadline, unless its own comes sooner."""
+    token = _due.set(min(_due.get(), time.monotonic() + (seconds or math.inf)))
+    try:
+        yield
+    finally:
+        _due.reset(token)
 
 
 class Judge(ABC):
@@ -35,12 +51,15 @@ class Judge(ABC):
             ("floor"), or fails so that a trainer leaves it out ("mask").
         deadline: Seconds after which a batch's unfinished judgments fail.
         log: A SQLite file to record every judgment in.
+        calibration: A file from `llenvs calibrate --save`. Its mapping puts this judge's scores where people's are.
     """
 
     reward_range: tuple[float, float] = (0.0, 1.0)
     askers: Sequence[Asker] = ()
     needs_groups = False
     """Rewards are relative, so all the responses to a task must come in one batch."""
+    _fitted_part: str | None = None
+    """What this kind of judge takes from a `Calibration`, besides the mapping."""
 
     def __init__(
         self,
@@ -53,6 +72,7 @@ class Judge(ABC):
         truncated: Literal["judge", "floor", "mask"] = "judge",
         deadline: float | None = None,
         log: LogSetting = None,
+        calibration: CalibrationSetting = None,
     ) -> None:
         check_choice("thinking setting", thinking, ["hide", "show", "opened"])
         check_choice("truncated setting", truncated, ["judge", "floor", "mask"])
@@ -67,6 +87,13 @@ class Judge(ABC):
         self.truncated = truncated
         self.deadline = _checked_deadline(deadline)
         self.log = Log.of(log)
+        self._warnings, self._warned_at = 0, 0.0
+        self.calibration = fit = Calibration.of(calibration)
+        for part, kind in (("weights", "JudgePanel"), ("unsure", "JudgeCascade")):
+            if getattr(fit, part) is not None and part != self._fitted_part:
+                raise InputError(f"This calibration was fitted for a {kind}, which {name!r} is not. Give it to one.")
+        if fit.mapping and getattr(self, "can_compare", False):
+            raise InputError(f"{name!r} picks winners, and a score mapping would move its ties. Leave the mapping out.")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r}, weight={self.weight})"
@@ -149,9 +176,12 @@ class Judge(ABC):
 
     async def _run_batch(self, transitions: Sequence[Transition], deadline: float | None) -> list[Signal]:
         with one_batch():
-            until = None if deadline is None else asyncio.get_running_loop().time() + deadline
+            left = min(deadline or math.inf, _due.get() - time.monotonic())
+            until = None if left == math.inf else asyncio.get_running_loop().time() + left
             signals = await self._judge_batch(transitions, until)
-        if errors := [signal.error for signal in signals if signal.error]:
+        if self.calibration.mapping:
+            signals = [self.calibration.apply(signal, self.reward_range) for signal in signals]
+        if (errors := [signal.error for signal in signals if signal.error]) and self._may_warn():
             logger.warning(
                 "%r has no verdict on %d of %d responses: %s", self.name, len(errors), len(signals), errors[0]
             )
@@ -162,6 +192,14 @@ class Judge(ABC):
             steps = zip(transitions, bundles, strict=True)
             await self.log.write([step_record(s, a, bundle, bundle.total, True, {}) for (s, a, _), bundle in steps])
         return signals
+
+    def _may_warn(self) -> bool:
+        """A run scores thousands of small batches, so after the first warnings they come every few seconds."""
+        self._warnings += 1
+        if self._warnings > 10 and time.time() < self._warned_at + 5:
+            return False
+        self._warned_at = time.time()
+        return True
 
     def _graded_text(self, state: State, action: Action) -> str | Signal:
         """The text to judge, or the signal for a response that needs no call."""

@@ -1,0 +1,100 @@
+"""Naming a task in a trainer's dataset, and finding it again when its responses come back."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from llenvs.core.environment import Environment
+from llenvs.core.inputs import Question, as_observation
+from llenvs.core.state import Observation, State
+from llenvs.errors import InputError
+from llenvs.inference.types import Message, message_text
+from llenvs.text import to_json, well_formed
+
+_TASK_ID = re.compile(r"(.*)/([0-9]{1,18})/[0-9a-f]{8}", re.DOTALL)
+_REMAKE = "Make the dataset and the reward from the same environment, size and seed."
+
+
+def task_id(environment: str, index: int, question: str) -> str:
+    """The last part stands for the question, so that another seed's task of that number is told apart."""
+    return f"{environment}/{index}/{digest(question)[:8]}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(well_formed(text).encode()).hexdigest()
+
+
+def chat_prompt(messages: Sequence[Message], system_prompt: str | None) -> list[Message]:
+    """`messages` under `system_prompt`, unless they have their own."""
+    if system_prompt and messages[0]["role"] != "system":
+        return [{"role": "system", "content": system_prompt}, *messages]
+    return list(messages)
+
+
+class Tasks:
+    """The tasks of some environments, as first states."""
+
+    def __init__(self, environments: Sequence[Environment]) -> None:
+        self.environments = {env.name: env for env in environments}
+        if len(self.environments) < len(environments):
+            raise InputError("Two environments have one name. Give each its own label.")
+        self._by_question: dict[str, tuple[str, int] | None] | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, State]]:
+        """Each task's id and state."""
+        for name, env in self.environments.items():
+            for index in range(len(env)):
+                state = self._start(name, index)
+                yield task_id(name, index, state.observation.question), state
+
+    def by_id(self, wanted: Any) -> State:
+        """The task with this id. Where there is one environment, its bare number will do."""
+        if len(self.environments) == 1 and hasattr(wanted, "__index__"):
+            return self._start(next(iter(self.environments)), wanted)
+        if not (match := _TASK_ID.fullmatch(str(wanted))):
+            raise InputError(f"Unknown task id {wanted!r:.80}. Take it from make_dataset or `llenvs export`.")
+        name, index = match[1], int(match[2])
+        if name not in self.environments:
+            known = ", ".join(self.environments)
+            raise InputError(f"Task {wanted!r:.80} is from another environment than {known}. {_REMAKE}")
+        if index >= (size := len(self.environments[name])):
+            raise InputError(f"Unknown task id {wanted!r}: {name} has {size} tasks. {_REMAKE}")
+        state = self._start(name, index)
+        if task_id(name, index, state.observation.question) != wanted:
+            raise InputError(f"Task {wanted!r} has another question here: its seed or data differ. {_REMAKE}")
+        return state
+
+    def by_question(self, question: Question) -> State:
+        """The task that asks this, under any system prompt. The first call reads every task."""
+        if self._by_question is None:
+            self._by_question = self._index()
+        observation = as_observation(question)
+        if (key := _wording(observation)) not in self._by_question:
+            raise InputError(f"No task asks {observation.prompt!r:.60}. Keep the dataset's task_id column. {_REMAKE}")
+        if (place := self._by_question[key]) is None:
+            raise InputError(f"Tasks with different answers ask {observation.prompt!r:.60}. Give each row's task_id.")
+        return self._start(*place)
+
+    def _index(self) -> dict[str, tuple[str, int] | None]:
+        places: dict[str, tuple[str, int] | None] = {}
+        references: dict[str, str] = {}
+        for _, state in self:
+            place, reference = (state.metadata["environment"], state.metadata["task_index"]), to_json(state.reference)
+            for key in {_wording(state.observation), digest(state.observation.prompt)}:
+                agrees = references.setdefault(key, reference) == reference
+                places[key] = places.get(key, place) if agrees else None
+        return places
+
+    def _start(self, name: str, index: int) -> State:
+        state, _ = self.environments[name].reset(options={"task_index": index})
+        return labelled(state, environment=name, task_index=int(index))
+
+
+def labelled(state: State, **labels: Any) -> State:
+    return replace(state, metadata={**state.metadata, **labels})
+
+
+def _wording(observation: Observation) -> str:
+    return digest("\0".join(message_text(turn) for turn in observation.as_messages() if turn["role"] != "system"))
