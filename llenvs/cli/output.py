@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ def progress_bar(description: str) -> Iterator["Observer"]:
 
     console = Console(stderr=True)
     columns = progress.SpinnerColumn(), *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
-    bar = progress.Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty(), refresh_per_second=4)
+    bar = progress.Progress(
+        *columns, console=console, redirect_stdout=sys.stdout.isatty(), refresh_per_second=4, transient=True
+    )
     task, last_line, waiting = bar.add_task(description, total=None), time.monotonic(), ""
 
     def observe(update: "Progress") -> None:
@@ -74,5 +76,5 @@ def progress_bar(description: str) -> Iterator["Observer"]:
             last_line = time.monotonic()
             print(f"{description} {update.finished}/{update.total}", file=sys.stderr)
 
-    with bar:
+    with bar if console.is_terminal else nullcontext():
         yield observe

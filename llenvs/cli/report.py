@@ -59,6 +59,8 @@ def print_summary(summary: dict[str, Any]) -> None:
         for label, each in signals.items():
             if each["error"]:
                 print(f"{label}: {each['failed']} failed; the same command tries them again. {plain(each['error'])}")
+            if each["escalated_share"] is not None:
+                print(f"{label}: {each['escalated_share']:.1%} went past the first stage.")
             if each["blamed_on_response"]:
                 print(f"{label}: {each['blamed_on_response']} were refused or too long, and got the worst score.")
         if environment["truncated_rate"]:

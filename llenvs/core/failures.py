@@ -32,15 +32,16 @@ class FailureMonitor:
         failures: dict[str, Signal] = {}
         for bundle in bundles:
             for signal in bundle.signals:
-                if signal.metadata and signal.metadata.get("masked"):  # Left out by a setting, not by a fault.
+                metadata = signal.metadata or {}
+                if metadata.get("masked"):  # Left out by a setting, not by a fault.
                     continue
+                if cause := metadata.get("broken_member") or (signal.failed and metadata.get("fatal") and signal.error):
+                    raise JudgeFailureError(f"{signal.name!r} cannot go on. {cause}")
                 if signal.reward is not None or signal.failed:
                     if signal.name not in self._recent:
                         self._recent[signal.name] = deque(maxlen=WINDOW)
                     self._recent[signal.name].append(signal.failed)
                 if signal.failed:
-                    if signal.metadata and signal.metadata.get("fatal"):
-                        raise JudgeFailureError(f"{signal.name!r} cannot go on. {signal.error}")
                     failures[signal.name] = signal
         for name, signal in failures.items():
             recent = self._recent[name]

@@ -1,6 +1,7 @@
 """Turning questions and responses that come with no environment into transitions."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from llenvs.text import without_thinking
 
 Question: TypeAlias = str | Sequence[Message] | Observation
 Response: TypeAlias = str | Sequence[Message] | Action
+
+_TOOL_MARK = re.compile(r"^[ \t]*(?:Tool:|\[tool \w+\])", re.M | re.I)
 
 
 def make_transitions(
@@ -52,7 +55,9 @@ def as_action(response: Response) -> Action:
         return response
     turns = _turns(response, "response")
     if len(turns) == 1:
-        return Action(message_text(turns[0]))
+        # A lone turn is left as it is, unless it poses as a transcript with tools in it.
+        text = message_text({"content": turns[0].get("content")})
+        return Action(message_text(turns[0], quoted=bool(_TOOL_MARK.search(text))))
     return Action(render_messages([_spoken(turn) for turn in turns]))
 
 

@@ -20,6 +20,9 @@ class Relabelled:
         self.inner = inner
         self.name = name or inner.name
         self.reward_type = reward_type or inner.reward_type
+        for trait in ("needs_groups", "depends_on", "reward_range", "thinking", "askers", "members", "weight"):
+            if hasattr(inner, trait):
+                setattr(self, trait, getattr(inner, trait))
         self._labels: dict[str, Any] = {"name": self.name, "reward_type": self.reward_type}
         if weight is not None:
             self._labels["weight"] = self.weight = weight

@@ -39,6 +39,9 @@ class Backend(ABC):
         prices: Dollars for a million `input` and `output` tokens, where the listed ones do not apply.
     """
 
+    reply_ceiling = 8192
+    """The most tokens worth allowing a reply that keeps being cut off."""
+
     def __init__(
         self,
         model: str,

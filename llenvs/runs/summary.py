@@ -49,7 +49,8 @@ def _environment(db: sqlite3.Connection, name: str, planned: int | None) -> dict
     total = episodes if planned is None else planned
     counts = db.execute(
         f"""SELECT name, max(weight), total(signals.failed), total(error IS NOT NULL AND NOT signals.failed),
-            max(iif(signals.failed, error, NULL)) {_SIGNALS} AND done GROUP BY name ORDER BY min(position), name""",
+            max(iif(signals.failed, error, NULL)), avg(json_extract(metadata, '$.escalated'))
+        {_SIGNALS} AND done GROUP BY name ORDER BY min(position), name""",
         where,
     ).fetchall()
     usage = {
@@ -71,9 +72,10 @@ def _environment(db: sqlite3.Connection, name: str, planned: int | None) -> dict
             "blamed_on_response": int(blamed),
             "weight": weight,
             "error": error,
+            "escalated_share": escalated,
             "usage": usage.get(signal),
         }
-        for signal, weight, failures, blamed, error in counts
+        for signal, weight, failures, blamed, error, escalated in counts
     }
     policy = db.execute(
         """SELECT count(*), total(json_extract(extra, '$.policy.prompt_tokens')),
@@ -103,12 +105,17 @@ def _mean(db: sqlite3.Connection, values: str, parameters: dict[str, str]) -> di
         centre, half = (mean + z2 / 2) / (1 + z2), math.sqrt(z2 * mean * (1 - mean) + z2 * z2 / 4) / (1 + z2)
         interval = centre - half, centre + half
     elif tasks > 1:
-        from scipy.special import stdtrit
-
-        half = float(stdtrit(tasks - 1, 0.975)) * math.sqrt(spread * tasks / (tasks - 1)) / count
+        half = student_margin(spread, tasks, count)
         interval = mean - half, mean + half
     # Rounded, because the last digits depend on the order in which episodes finished.
     return {"mean": round(mean, 10), "interval": interval and [round(end, 6) for end in interval], "scored": int(count)}
+
+
+def student_margin(spread: float, tasks: int, count: float) -> float:
+    """Half of a mean's 95% interval. `spread` adds up, over the tasks, the square of each one's summed residuals."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(tasks - 1, 0.975)) * math.sqrt(spread * tasks / (tasks - 1)) / count
 
 
 def _usage(calls: int, prompt_tokens: float, completion_tokens: float, cost: float | None) -> dict[str, Any]:

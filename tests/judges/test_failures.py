@@ -2,7 +2,15 @@
 
 import pytest
 
-from llenvs import AnthropicBackend, JudgeFailureError, JudgeReward, OpenAIBackend, SignalBundle
+from llenvs import (
+    AnthropicBackend,
+    JudgeCascade,
+    JudgeFailureError,
+    JudgePanel,
+    JudgeReward,
+    OpenAIBackend,
+    SignalBundle,
+)
 from llenvs.core.failures import FailureMonitor
 from llenvs.inference import Completion
 from llenvs.inference.errors import BackendError, FatalError
@@ -177,3 +185,12 @@ def test_the_monitor_stops_past_a_fifth_once_twenty_have_finished():
 def test_the_monitor_stops_at_once_on_a_fatal_failure():
     with pytest.raises(JudgeFailureError, match="Bad key"):
         FailureMonitor().check(bundles(FatalError("Bad key.")))
+
+
+@pytest.mark.parametrize("whole", [JudgePanel, JudgeCascade, lambda judges: JudgePanel([JudgeCascade(judges)])])
+def test_other_members_cover_for_a_bad_key_but_the_monitor_stops(whole):
+    judges = [JudgeReward(ScriptedBackend(FatalError("Bad key."))), JudgeReward(ScriptedBackend("[[10]]"))]
+    signal = whole(judges).score("Q", "R")
+    assert (signal.reward, signal.failed) == (1, False)
+    with pytest.raises(JudgeFailureError, match="Bad key"):
+        FailureMonitor().check([SignalBundle([signal])])

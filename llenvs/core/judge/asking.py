@@ -14,7 +14,6 @@ from llenvs.text import after_thinking
 
 V = TypeVar("V")
 
-TOKEN_CEILING = 8192
 TOKEN_GROWTH = 4
 
 
@@ -96,7 +95,7 @@ class Asker:
 
     async def _call_with_room(self, request: Request, prompt: Prompt, form: Form[V], answer: Answer[V]) -> Completion:
         """A reply that is not cut off, asking for more tokens as needed."""
-        ceiling = max(TOKEN_CEILING, TOKEN_GROWTH * self.params.max_tokens)
+        ceiling = max(self.backend.reply_ceiling, TOKEN_GROWTH * self.params.max_tokens)
         cut_off: Completion | None = None
         cut_at = 0
         while True:

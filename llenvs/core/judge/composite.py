@@ -26,6 +26,7 @@ class Composite(Comparer, ABC):
         for option in ("thinking", "truncated"):
             if option in options:
                 raise InputError(f"{type(self).__name__} reads no response itself. Set {option} on its judges.")
+        self.can_compare = all(getattr(member, "can_compare", False) for member in members)
         super().__init__(**options)
         self.members = tuple(members)
         scales = {_scale(member) for member in members}
@@ -33,7 +34,6 @@ class Composite(Comparer, ABC):
         self.needs_groups = any(getattr(member, "needs_groups", False) for member in members)
         if any(getattr(member, "thinking", None) == "opened" for member in members):
             self.thinking = "opened"  # It tells of the policy's chat template, which environments need to know too.
-        self.can_compare = all(getattr(member, "can_compare", False) for member in members)
         self.depends_on = tuple(name for member in members for name in dependencies(member))
 
     async def _judge(self, state: State, response: str) -> Signal:
@@ -98,7 +98,10 @@ def parts_metadata(key: str, signals: Sequence[Signal]) -> dict[str, Any]:
         }
         for signal in signals
     ]
-    return {key: parts, **usage_metadata(CallList(call for signal in signals for call in signal.calls))}
+    # The other members can cover for one that needs a person, but a run must stop and say so.
+    broken = [part.get("broken_member") or (part.get("fatal") and part.get("error")) for part in parts]
+    alarm = {"broken_member": next(filter(None, broken))} if any(broken) else {}
+    return {key: parts, **alarm, **usage_metadata(CallList(call for signal in signals for call in signal.calls))}
 
 
 def _scale(member: RewardFunction) -> tuple[float, float]:

@@ -28,6 +28,8 @@ class LocalBackend(Backend):
     `max_context` a prompt with its reply. Whatever is left unset suits the model and the device.
     """
 
+    reply_ceiling = 2048  # Small models that run this long are repeating themselves, for minutes.
+
     def __init__(
         self,
         model: str | os.PathLike[str] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
