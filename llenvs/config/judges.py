@@ -1,6 +1,7 @@
 """The `judge:` section."""
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import (
@@ -9,13 +10,14 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     Tag,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from llenvs.config.backends import Backends, InferenceConfig, ModelConfig
 from llenvs.config.rewards import RewardConfig
-from llenvs.config.section import Section
+from llenvs.config.section import Section, folder_of
 from llenvs.core.judge import (
     GroupJudge,
     Judge,
@@ -27,6 +29,7 @@ from llenvs.core.judge import (
     RubricJudge,
     StepJudge,
 )
+from llenvs.core.judge.calibration import Calibration
 from llenvs.core.judge.criteria import as_criteria
 from llenvs.core.judge.prompter import Prompter
 from llenvs.core.reward import RewardFunction, RewardType
@@ -54,6 +57,7 @@ class BaseJudgeConfig(Section):
     deadline: PositiveFloat | None = None
     log: str | None = None
     gate: GateConfig | None = None
+    calibration: dict[str, Any] | None = None
 
     operational: ClassVar = frozenset({"deadline", "log", "cache"})
 
@@ -61,6 +65,16 @@ class BaseJudgeConfig(Section):
     @classmethod
     def _check_reward_type(cls, name: str) -> str:
         return RewardType(name).value
+
+    @field_validator("calibration", mode="before")
+    @classmethod
+    def _read_calibration(cls, given: Any, info: ValidationInfo) -> Any:
+        """A file is read now, so that a run notices when its numbers have changed."""
+        if not isinstance(given, str | dict):
+            return given
+        return Calibration.of(
+            folder_of(info) / Path(given).expanduser() if isinstance(given, str) else given
+        ).as_values()
 
     def build(self, backends: Backends) -> Judge:
         arguments = self.given(excluding=("type", "gate"))

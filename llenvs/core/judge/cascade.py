@@ -25,6 +25,8 @@ class JudgeCascade(Composite):
         options: The arguments of `Judge`, such as `name`, `weight` and `log`.
     """
 
+    _fitted_part = "unsure"
+
     def __init__(
         self, stages: Iterable[Member], *, unsure: Doubt | Sequence[Doubt] = (0.25, 0.75), **options: Any
     ) -> None:
@@ -33,7 +35,11 @@ class JudgeCascade(Composite):
             raise InputError("A cascade needs at least one stage.")
         positive_weights(self.members, "cascade")
         self.stages = self.members
-        self._doubts = _doubts(unsure, len(self.stages) - 1)
+        if self.calibration.unsure and len(self.stages) != 2:
+            raise InputError(
+                f"This calibration was fitted for two stages, not {len(self.stages)}. Set `unsure` instead."
+            )
+        self._doubts = _doubts(self.calibration.unsure or unsure, len(self.stages) - 1)
         self.reached = [0] * len(self.stages)
         """How many responses this object has given to each stage."""
 

@@ -1,13 +1,14 @@
 """Several judges on one response."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
 from llenvs.bridge import gather
+from llenvs.core.judge.calibration import Calibration
 from llenvs.core.judge.composite import Composite, Member, as_members, is_forfeit, parts_metadata, positive_weights
-from llenvs.core.reward import Signal
+from llenvs.core.reward import RewardFunction, Signal
 from llenvs.core.state import Transition
 from llenvs.errors import InputError, check_choice
 from llenvs.text import after_thinking
@@ -24,6 +25,8 @@ class JudgePanel(Composite):
         options: The arguments of `Judge`, such as `name`, `weight` and `log`.
     """
 
+    _fitted_part = "weights"
+
     def __init__(
         self,
         judges: Iterable[Member],
@@ -34,6 +37,10 @@ class JudgePanel(Composite):
         **options: Any,
     ) -> None:
         self.judges, self.veto = as_members(judges, "judges"), as_members(veto, "veto")
+        fit = options["calibration"] = Calibration.of(options.get("calibration"))
+        if fit.weights:
+            self.judges = _with_a_say(self.judges, fit.weights, aggregate)
+            quorum = quorum and min(quorum, len(self.judges))
         super().__init__([*self.judges, *self.veto], **options)
         check_choice("aggregate", aggregate, ["mean", "median", "min", "majority"])
         size = len(self.judges)
@@ -41,7 +48,8 @@ class JudgePanel(Composite):
             raise InputError("A panel needs at least one judge.")
         if quorum is not None and (type(quorum) is not int or not 1 <= quorum <= size):
             raise InputError(f"quorum must be from 1 to the panel's size, {size}, not {quorum!r}.")
-        self._says = positive_weights(self.judges, "panel")
+        fitted = fit.weights and [fit.weights[judge.name] for judge in self.judges]
+        self._says = fitted or positive_weights(self.judges, "panel")
         self.aggregate, self.quorum = aggregate, size if aggregate == "min" else quorum or (size + 1) // 2
 
     async def _judge_batch(self, transitions: Sequence[Transition], until: float | None) -> list[Signal]:
@@ -94,6 +102,16 @@ class JudgePanel(Composite):
             return self._signal(self.default_score, None, {**details[0], **metadata}, failed=True)
         gravest = max(details, key=lambda each: (bool(each.get("fatal")), "error" in each))
         return self._failed(f"{why} {gravest.get('error', '')}".strip(), fatal=bool(gravest.get("fatal")), **metadata)
+
+
+def _with_a_say(judges: Sequence[RewardFunction], weights: Mapping[str, float], aggregate: str) -> list[RewardFunction]:
+    """A judge whose fitted weight is 0 is not asked."""
+    names = [judge.name for judge in judges]
+    if aggregate != "mean":
+        raise InputError(f"Fitted weights are for a mean, not for {aggregate!r}. Leave out `aggregate`.")
+    if len(set(names)) < len(names) or not {name for name, say in weights.items() if say} <= set(names) <= set(weights):
+        raise InputError(f"The fitted weights are for {list(weights)}, but the judges are named {names}. Rename them.")
+    return [judge for judge in judges if weights[judge.name]]
 
 
 def _reaching(half: float, votes: Sequence[tuple[float, float]]) -> float:

@@ -1,0 +1,118 @@
+"""What `llenvs calibrate --fit` learned from people's labels, in the form that a judge applies."""
+
+import math
+import os
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+from llenvs.core.reward import Signal
+from llenvs.errors import InputError, check_choice
+
+UNMAPPED = "unmapped_reward"
+"""The key of a signal's metadata that holds its reward as it was before the mapping."""
+
+_SET_BY_RULE = ("error", "skipped", "vetoed_by")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Every number is a share of its scale, from 0 to 1.
+
+    Args:
+        mapping: Points `(judge's score, people's score)`, joined by straight lines.
+        weights: The say of each of a panel's judges, by name.
+        unsure: The scores that a cascade's first stage passes on, as `(low, high)`.
+    """
+
+    mapping: Sequence[Sequence[float]] = ()
+    weights: Mapping[str, float] | None = None
+    unsure: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        points, weights = self.mapping, self.weights
+        if not isinstance(points, list | tuple) or len(points) == 1 or not all(map(_is_pair_of_shares, points)):
+            raise InputError("mapping must be a list of two or more points [from, to], each number within 0 to 1.")
+        if any(a[0] >= b[0] or a[1] > b[1] for a, b in pairwise(points)):
+            raise InputError("mapping's points must rise, or a better response could get a lower reward. Sort them.")
+        if weights is not None and not (
+            isinstance(weights, Mapping) and all(map(_is_weight, weights.values())) and any(weights.values())
+        ):
+            raise InputError("weights must give each judge's name a number of at least 0, and one of them more.")
+        if self.unsure is not None and not (_is_pair_of_shares(self.unsure) and self.unsure[0] <= self.unsure[1]):
+            raise InputError("unsure must be [low, high], within 0 to 1.")
+
+    @staticmethod
+    def of(setting: "CalibrationSetting") -> "Calibration":
+        """From a YAML file, or its content. `FILE#GROUP` picks one group of a fit that was made with `--by`."""
+        if setting is None or isinstance(setting, Calibration):
+            return setting or Calibration()
+        if isinstance(setting, Mapping):
+            return _from_values(setting, "")
+
+        from llenvs.files.yaml_file import read_yaml
+
+        path, group = _split_group(os.fspath(setting))
+        values = read_yaml(path, "calibration")
+        try:
+            return _from_values(values, group)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def as_values(self) -> dict[str, Any]:
+        """As the YAML has it."""
+        values = {
+            "weights": dict(self.weights or {}),
+            "unsure": list(self.unsure or ()),
+            "mapping": list(map(list, self.mapping)),
+        }
+        return {key: value for key, value in values.items() if value}
+
+    def apply(self, signal: Signal, scale: tuple[float, float]) -> Signal:
+        """A forfeit or a veto keeps the worst score, since a mapping may lift the bottom of the scale."""
+        metadata, points, (low, high) = signal.metadata or {}, self.mapping, scale
+        if not points or signal.failed or signal.reward is None or any(map(metadata.get, _SET_BY_RULE)):
+            return signal
+        share = min(max((signal.reward - low) / (high - low), points[0][0]), points[-1][0])
+        after = min(bisect_right(points, share, key=lambda point: point[0]), len(points) - 1)
+        (x0, y0), (x1, y1) = points[after - 1], points[after]
+        mapped = y0 + (y1 - y0) * (share - x0) / (x1 - x0)
+        return replace(signal, reward=low + mapped * (high - low), metadata={**metadata, UNMAPPED: signal.reward})
+
+
+CalibrationSetting: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Calibration | None
+
+
+def _split_group(name: str) -> tuple[str, str]:
+    """The file and the group in `FILE.yaml#GROUP`."""
+    for suffix in (".yaml", ".yml"):
+        stem, found, group = name.partition(f"{suffix}#")
+        if found:
+            return stem + suffix, group
+    return name, ""
+
+
+def _from_values(values: Any, group: str) -> Calibration:
+    if isinstance(values, Mapping) and isinstance(values.get("groups"), Mapping):
+        groups = {str(name): each for name, each in values["groups"].items()}
+        if not group:
+            raise InputError(f"It holds a fit for each of: {', '.join(groups)}. Name one, as in FILE.yaml#GROUP.")
+        check_choice("group", group, groups)
+        values = groups[group]
+    elif group:
+        raise InputError(f"It has no groups. Leave out #{group}.")
+    if not isinstance(values, Mapping) or not values:
+        raise InputError("It holds no calibration. Make one with `llenvs calibrate --fit KIND --save FILE`.")
+    for key in values:
+        check_choice("key", key, ["mapping", "weights", "unsure"])
+    return Calibration(**values)
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _is_pair_of_shares(pair: Any) -> bool:
+    return isinstance(pair, list | tuple) and len(pair) == 2 and all(_is_weight(end) and end <= 1 for end in pair)
