@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,8 @@ def watch_run(work: Callable[[Sequence["Observer"]], dict[str, Any]], out: Path,
     from llenvs.core.failures import JudgeFailureError
 
     try:
-        with progress_bar("Grading") as bar:
+        # Ray and users' rewards print, which would spoil the JSON.
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bar("Grading") as bar:
             summary = work([bar, _print_steps] if show and not as_json else [bar])
     except JudgeFailureError as error:
         raise LlenvsError(f"{error} The run is saved in {out}, and the same command resumes it.") from None

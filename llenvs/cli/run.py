@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from llenvs.cli.estimate import print_estimate
-from llenvs.cli.options import Batch, DryRun, Json, Out, Show
+from llenvs.cli.options import Batch, DryRun, Json, Out, Ray, Show, Workers, place_for
 from llenvs.cli.report import watch_run
 
 
@@ -14,6 +14,8 @@ def run(
     config: Annotated[Path, typer.Argument(help="A YAML config with a policy and environments.")],
     out: Out = None,
     batch: Batch = False,
+    ray: Ray = False,
+    workers: Workers = None,
     dry_run: DryRun = False,
     show: Show = False,
     as_json: Json = False,
@@ -25,6 +27,7 @@ def run(
     loaded, folder = load_config(config), out or Path("runs", config.stem)
     if dry_run:
         return print_estimate(runs.estimate_run(loaded, batch=batch), as_json)
+    place = place_for(ray, workers)
     return watch_run(
-        lambda observers: runs.run(loaded, folder, batch=batch, observers=observers), folder, show, as_json
+        lambda observers: runs.run(loaded, folder, batch=batch, place=place, observers=observers), folder, show, as_json
     )

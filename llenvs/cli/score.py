@@ -6,13 +6,25 @@ from typing import Annotated
 import typer
 
 from llenvs.cli.estimate import print_estimate
-from llenvs.cli.options import Batch, DryRun, Json, Out, QuestionColumn, ReferenceColumn, ResponseColumn, Show
+from llenvs.cli.options import (
+    Batch,
+    DryRun,
+    Json,
+    Out,
+    QuestionColumn,
+    Ray,
+    ReferenceColumn,
+    ResponseColumn,
+    Show,
+    Workers,
+    place_for,
+)
 from llenvs.cli.report import watch_run
 from llenvs.errors import InputError
 
 
 def score(
-    file: Annotated[Path, typer.Argument(help="Questions and responses: JSONL, JSON, CSV, TSV or Parquet.")],
+    file: Annotated[Path, typer.Argument(help="Questions and responses: JSONL, JSON, CSV, TSV, Parquet, or a run.")],
     config: Annotated[Path | None, typer.Option("--config", "-c", help="A YAML config with the judges.")] = None,
     model: Annotated[str | None, typer.Option(help="The judge's model, in place of a config.")] = None,
     backend: Annotated[str | None, typer.Option(help="With --model: openai, anthropic or local.")] = None,
@@ -27,6 +39,8 @@ def score(
     ] = None,
     out: Out = None,
     batch: Batch = False,
+    ray: Ray = False,
+    workers: Workers = None,
     dry_run: DryRun = False,
     show: Show = False,
     as_json: Json = False,
@@ -35,6 +49,7 @@ def score(
     from llenvs.config import load_config, parse_config
     from llenvs.runs.estimate import estimate_file
     from llenvs.runs.scoring import Columns, score_file
+    from llenvs.runs.stored import is_store
 
     if config and (model or backend or base_url or template):
         raise InputError("Give the judge by --config or by --model, not both.")
@@ -45,13 +60,25 @@ def score(
         loaded = parse_config({"judge": {"model": judge_model, "template": template or "correctness"}})
     else:
         raise InputError("No judge. Give --config FILE.yaml, or --model NAME.")
-    folder, columns = out or Path("runs", file.stem), Columns(question_column, response_column, reference_column)
+    name = file.stem
+    if is_store(file):  # Named after the judge too, since a run is judged again in order to compare judges.
+        name = f"{file.resolve().stem}-{config.stem if config else template or Path(str(model)).name}"
+    folder, columns = out or Path("runs", name), Columns(question_column, response_column, reference_column)
     if dry_run:
         return print_estimate(estimate_file(file, loaded, columns=columns, sample=sample, batch=batch), as_json)
     threshold = 0.5 if flag_below is None and sample < 1 else flag_below
+    place = place_for(ray, workers)
     return watch_run(
         lambda observers: score_file(
-            file, loaded, folder, columns=columns, sample=sample, flag_below=threshold, batch=batch, observers=observers
+            file,
+            loaded,
+            folder,
+            columns=columns,
+            sample=sample,
+            flag_below=threshold,
+            batch=batch,
+            place=place,
+            observers=observers,
         ),
         folder,
         show,

@@ -5,9 +5,11 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 from llenvs.bridge import run_sync
+from llenvs.collector import collecting_less
 from llenvs.core.failures import FailureMonitor
 from llenvs.errors import InputError
 from llenvs.inference import Budget
@@ -32,6 +34,8 @@ class Progress(NamedTuple):
 
 
 Observer: TypeAlias = Callable[[Progress], None]
+Place: TypeAlias = Callable[[Sequence[Job]], AbstractContextManager[Sequence[Job]]]
+"""Where episodes are played, if not in this process: it lends jobs whose `elsewhere` is set."""
 
 
 def play_jobs(
@@ -43,19 +47,23 @@ def play_jobs(
     max_failure_rate: float = 0.2,
     observers: Sequence[Observer] = (),
     engine_class: "type[Engine] | None" = None,
+    place: Place | None = None,
 ) -> Summary:
     """Play what `out` lacks, failed episodes included, and write its summary, also when the run stops early."""
     names = [job.env.name for job in jobs]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"Two environments are named {repeated!r}. Give each its own label.")
-    with RunFolder.open(out, config) as folder:
+    if engine_class and place:
+        raise InputError("With --batch the provider does the work, so --ray has none to spread. Give one of them.")
+    with RunFolder.open(out, config) as folder, (place or nullcontext)(jobs) as jobs:
         if engine_class is None and folder.has_open_batches():
             raise InputError(f"{folder.path} has batches under way, which would be paid for twice. Add --batch.")
         if budget is not None:
             budget.spent = folder.meta.get("spent", 0.0)
         engine = (engine_class or Engine)(jobs, folder, budget, FailureMonitor(max_failure_rate), observers)
         try:
-            run_sync(engine.play())
+            with collecting_less(sum(len(job.groups) for job in jobs)):
+                run_sync(engine.play())
         except StoreError as error:
             raise StoreError(f"{error} The same command goes on from here.") from None
         except BaseException:
@@ -123,7 +131,7 @@ class Engine:
 
     def _batches(self) -> Iterator[tuple[Job, list[int], bool]]:
         """Groups that are left to play. They go singly to a slow model, and in bulk where our own cost matters."""
-        started = time.monotonic()
+        started, least = time.monotonic(), min(sum(self._planned.values()) // 256, 16)
         for job, progress in zip(self._jobs, self._progress, strict=True):
             episodes, again = list[int](), False
             for group in job.groups:
@@ -132,7 +140,7 @@ class Engine:
                     episodes += group
                     again |= states != {UNPLAYED}
                     rate = (self._finished - self._resumed) / max(time.monotonic() - started, 0.1)
-                    if len(episodes) >= min(rate / 8, LARGEST_BATCH):
+                    if len(episodes) >= min(max(rate / 8, least), LARGEST_BATCH):
                         yield job, episodes, again
                         episodes, again = [], False
             if episodes:

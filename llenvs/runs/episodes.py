@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from llenvs.bridge import blocking, gather
 from llenvs.core.environment import Environment
@@ -15,6 +15,8 @@ from llenvs.runs.folder import episode_name
 from llenvs.store import StepRecord
 
 POLICY = "policy"
+
+Played: TypeAlias = tuple[list[StepRecord], list[SignalBundle]]
 
 
 class Turn(NamedTuple):
@@ -63,6 +65,8 @@ class Job:
     samples: int = 1
     rows_share_tasks: bool = False
     """Rows with the same question are responses to one task, so their own numbers must not keep them apart."""
+    elsewhere: Callable[[Sequence[State]], Awaitable[Played]] | None = None
+    """Stands in for `play_from`, in another process."""
 
     @property
     def size(self) -> int:
@@ -70,11 +74,13 @@ class Job:
         groups = self.groups
         return groups.groups * groups.size if isinstance(groups, Consecutive) else sum(map(len, groups))
 
-    async def play(self, episodes: Sequence[int]) -> tuple[list[StepRecord], list[SignalBundle]]:
+    async def play(self, episodes: Sequence[int]) -> Played:
         """Every step's record, and the signals for a `FailureMonitor`."""
+        return await (self.elsewhere or self.play_from)(await blocking(lambda: self._starts(episodes)))
+
+    async def play_from(self, states: Sequence[State]) -> Played:
         records: list[StepRecord] = []
         bundles: list[SignalBundle] = []
-        states = await blocking(lambda: self._starts(episodes))
         while states:
             answered = []
             for state, turn in zip(states, await self.respond(states), strict=True):

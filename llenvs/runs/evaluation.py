@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from llenvs.config import Backends, EvalConfig, load_config
 from llenvs.errors import InputError
 from llenvs.runs.batched import BatchEngine
-from llenvs.runs.engine import Observer, play_jobs
+from llenvs.runs.engine import Observer, Place, play_jobs
 from llenvs.runs.episodes import Consecutive, Job, Policy
 from llenvs.runs.folder import file_digest
 from llenvs.runs.summary import Summary
@@ -17,6 +17,7 @@ def run(
     out: str | os.PathLike[str],
     *,
     batch: bool = False,
+    place: Place | None = None,
     observers: Sequence[Observer] = (),
 ) -> Summary:
     """Run `config` into the folder `out`, or finish the run that is there. `batch` uses the Batch APIs."""
@@ -32,6 +33,7 @@ def run(
         max_failure_rate=config.max_failure_rate,
         observers=observers,
         engine_class=BatchEngine if batch else None,
+        place=place,
     )
 
 

@@ -1,4 +1,4 @@
-"""`llenvs score`: grade the responses in a file."""
+"""`llenvs score`: grade the responses in a file, or in a run."""
 
 import os
 from collections import defaultdict
@@ -17,10 +17,13 @@ from llenvs.core.tasks import TaskEnvironment
 from llenvs.errors import InputError
 from llenvs.files import Rows, find_column, read_rows
 from llenvs.runs.batched import BatchEngine
-from llenvs.runs.engine import Observer, play_jobs
+from llenvs.runs.engine import Observer, Place, play_jobs
 from llenvs.runs.episodes import Consecutive, Job, Turn
 from llenvs.runs.folder import file_digest
+from llenvs.runs.rescoring import copy_labels, stored_jobs
+from llenvs.runs.stored import is_store
 from llenvs.runs.summary import Summary, flag_low_scores
+from llenvs.store.schema import locate
 
 
 @dataclass(frozen=True)
@@ -58,27 +61,41 @@ def score_file(
     sample: float = 1.0,
     flag_below: float | None = None,
     batch: bool = False,
+    place: Place | None = None,
     observers: Sequence[Observer] = (),
 ) -> Summary:
     """Grade each row's response with the config's top-level judges and rewards, into the run folder `out`.
 
+    `path` may be a run or a log, whose responses are then judged again.
     Rows outside a repeatable `sample` stay unscored. The summary lists those whose reward is under `flag_below`.
     `batch` sends the calls through the providers' Batch APIs.
     """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()
-    job = make_job(read_rows(path), Path(path).name, config, backends, columns, sample)
     essence = config.essence()
-    inputs = {"judge": essence["judge"], "rewards": essence["rewards"], "data file": file_digest(path)}
+    inputs = {"judge": essence["judge"], "rewards": essence["rewards"]}
+    if stored := is_store(path):
+        if columns != Columns():
+            raise InputError(f"{path} is a run, which has no columns to choose. Leave them out.")
+        if locate(path).resolve() == locate(out).resolve():
+            raise InputError(f"{out} is the run itself, whose scores would be lost. Choose a new folder with --out.")
+        jobs, inputs["source run"] = stored_jobs(path, config, backends, sample)
+        inputs["environments"] = essence["environments"]
+    else:
+        jobs = [make_job(read_rows(path), Path(path).name, config, backends, columns, sample)]
+        inputs["data file"] = file_digest(path)
     summary = play_jobs(
-        [job],
+        jobs,
         out,
         {**inputs, "columns": columns, "sample": sample},
         budget=backends.budget,
         max_failure_rate=config.max_failure_rate,
         observers=observers,
         engine_class=BatchEngine if batch else None,
+        place=place,
     )
+    if stored:
+        copy_labels(path, out)
     if flag_below is not None:
         summary["flagged"] = flag_low_scores(out, flag_below)
     return summary

@@ -54,6 +54,11 @@ class LocalBackend(Backend):
         super().__init__(name, **options)
 
     @property
+    def device(self) -> str | None:
+        """The device that was asked for."""
+        return self._source.device
+
+    @property
     def identity(self) -> str:
         return f"{super().identity} {self._source.stamp} {self._source.dtype}"
 

@@ -1,0 +1,12 @@
+"""Runs spread over a Ray cluster: `run(config, out, place=OnRay())`."""
+
+from llenvs.errors import InputError
+
+try:
+    import ray  # noqa: F401
+except ImportError:
+    raise InputError("Ray is not installed. Run: pip install 'llenvs[ray]'") from None
+
+from llenvs.integrations.ray.driver import OnRay
+
+__all__ = ["OnRay"]
