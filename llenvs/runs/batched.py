@@ -24,6 +24,7 @@ from llenvs.store.batches import Journal
 
 FEWEST_PIECES = 256
 """A piece is stored whole or not at all, so a run is cut into at least this many."""
+REPORT_EVERY = 10_000
 PATIENCE, PATIENCE_WITH_GATES = 0.1, 2.0
 
 
@@ -74,6 +75,8 @@ class BatchEngine(Engine):
         gated = any(map(dependencies, rewards)) and sum(isinstance(reward, Judge) for reward in rewards) > 1
         work = replace(job, respond=respond).play(episodes)
         await self._rounds.attempt(name, work, store, PATIENCE_WITH_GATES if gated else PATIENCE)
+        if gathered := self._rounds.queued // REPORT_EVERY * REPORT_EVERY:
+            self._report(f"Gathered {gathered:,} calls")
         return len(episodes)
 
     def _as_first_seen(self, state: State) -> State:

@@ -13,7 +13,7 @@ from llenvs.text import to_json
 
 # What a restart can work out again stays out of the run's file.
 _SCRATCH = """
-    PRAGMA temp.journal_mode = MEMORY;
+    PRAGMA temp.journal_mode = OFF;
     CREATE TEMP TABLE queue (
         id INTEGER PRIMARY KEY, backend TEXT, key BLOB, max_tokens INTEGER, tries INTEGER, reserved REAL, fields TEXT,
         body BLOB, UNIQUE (key, max_tokens)

@@ -61,7 +61,7 @@ class Rounds:
 
     def _begin_pass(self) -> None:
         self._reserved = self._journal.reserved()
-        self._queued = self._dropped = self._replays_of_dropped = 0
+        self.queued = self._dropped = self._replays_of_dropped = 0
         self._over_budget = False
 
     async def attempt(
@@ -106,8 +106,8 @@ class Rounds:
         self._check_progress()
         self._check_budget()
         self._round += 1
-        if self._queued:
-            report(f"Round {self._round}: submitting {self._queued:,} calls")
+        if self.queued:
+            report(f"Round {self._round}: submitting {self.queued:,} calls")
         for courier in self._couriers.values():
             courier.send()
         self._journal.empty_queue()
@@ -142,7 +142,7 @@ class Rounds:
         if (budget := self._budget) is None or not self._over_budget:
             return
         dregs = self._round and budget.dollars - budget.spent < LAST_SHARE_OF_BUDGET * budget.dollars
-        if (dregs or not self._queued) and not any(each.open_batches() for each in self._couriers.values()):
+        if (dregs or not self.queued) and not any(each.open_batches() for each in self._couriers.values()):
             raise budget.spent_error()
 
     async def _answer(
@@ -240,7 +240,7 @@ class Rounds:
         elif self._journal.enqueue(
             Queued(backend.identity, key, request.params.max_tokens, tries, reserved, " ".join(body), encoded)
         ):
-            self._queued += 1
+            self.queued += 1
             self._reserved += reserved
 
 
