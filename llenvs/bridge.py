@@ -5,6 +5,7 @@ Connections and limits live on this loop, so they serve every thread and every c
 
 import asyncio
 import atexit
+import math
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -13,10 +14,13 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from llenvs.collector import collecting_less
 from llenvs.errors import LlenvsError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+WAVE = 64
 
 
 class _Background:
@@ -58,8 +62,7 @@ async def _awaited(function: Callable[[], Awaitable[T]]) -> T:
     return await function()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
+os.register_at_fork(after_in_child=_forget_parent)
 
 
 def process_local(factory: Callable[[], T]) -> T:
@@ -162,5 +165,13 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
         for index, item in remaining:
             results[index] = await function(item)
 
-    await gather(*(work() for _ in range(min(width, len(items)))))
+    async def wave(number: int) -> None:
+        # Each waits one turn of the loop longer, so that the first calls are on the wire while the rest are prepared.
+        for _ in range(number):
+            await asyncio.sleep(0)
+        await gather(*(work() for _ in range(min(WAVE, workers - number * WAVE))))
+
+    workers = min(width, len(items))
+    with collecting_less(len(items)):
+        await gather(*map(wave, range(math.ceil(workers / WAVE))))
     return results

@@ -23,6 +23,13 @@ def to_json(value: Any) -> str:
         return well_formed(json.dumps(value, default=str, ensure_ascii=False, skipkeys=True))
 
 
+def from_json(content: bytes) -> Any:
+    try:
+        return orjson.loads(content)
+    except ValueError:  # Servers also send lone surrogates, half a character at a cut, and -Infinity.
+        return json.loads(content.decode(errors="replace"))
+
+
 def opens_thinking(prompt: str) -> bool:
     """Whether a reply to `prompt` begins inside a thinking block."""
     return prompt.rstrip().endswith(_OPEN)

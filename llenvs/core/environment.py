@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llenvs.bridge import run_sync
+from llenvs.collector import collecting_less
 from llenvs.core.log import Log, step_record
 from llenvs.core.reward import RewardFunction, SignalBundle
 from llenvs.core.state import Action, State
@@ -88,7 +89,12 @@ class Environment(ABC):
                 raise InputError(f"Expected an Action, not {type(action).__name__}. Use Action(text=...).")
             if state.metadata.get("done"):
                 raise InputError("This episode has finished. Call reset() to start another.")
-        results = await self._advance(states, actions)
+        with collecting_less(len(states)):
+            return await self._logged(states, actions, await self._advance(states, actions))
+
+    async def _logged(
+        self, states: Sequence[State], actions: Sequence[Action], results: list[StepResult]
+    ) -> list[StepResult]:
         if self.log is not None:
             records = [
                 step_record(state, action, result.rewards, result.reward, result.done, result.info)

@@ -148,7 +148,7 @@ class _BackgroundRejections:
         self._successes += 1
         if self._successes >= max(limit, 16):
             fall = (self._limit_at_start - limit) / self._successes
-            self.rate = min(0.95 * self.rate + max(min(fall, self._last_fall), 0), 1)
+            self.rate = min(0.98 * self.rate + 1.5 * max(min(fall, self._last_fall), 0), 1)
             self._successes, self._limit_at_start, self._last_fall = 0, limit, fall
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import multiprocessing
 import pickle
 import random
@@ -13,7 +14,7 @@ import pytest
 
 from llenvs import FunctionReward, JudgeReward, LlenvsError, OpenAIBackend
 from llenvs.runs import read_steps
-from llenvs.testing import Fault, JudgeServer
+from llenvs.testing import Fault, JudgeServer, ScriptedBackend
 
 
 @pytest.fixture
@@ -93,3 +94,9 @@ def test_no_everyday_name_loads_a_heavy_package():
         print(*{"openai", "anthropic", "torch", "datasets", "reasoning_gym", "scipy", "sympy"} & set(sys.modules))
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_large_batch_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    JudgeReward(ScriptedBackend()).score_batch(["Q"] * 100, list(map(str, range(100))))
+    assert gc.get_threshold() == before

@@ -46,8 +46,11 @@ def test_no_judgment_is_lost_when_a_fifth_of_calls_fail():
 
 def test_the_limit_settles_on_the_servers_slots():
     with JudgeServer(echo, latency=0.02, slots=8) as server:
-        assert lost_or_misplaced(judge_for(server.url), 800) == 0
-    assert server.peak_concurrency == 8 and server.outcomes[429] < 400
+        judge = judge_for(server.url)
+        assert lost_or_misplaced(judge, 200) == 0
+        server.outcomes.clear()
+        assert lost_or_misplaced(judge, 400, "settled") == 0
+    assert server.peak_concurrency == 8 and server.outcomes[429] < 100
 
 
 def test_the_limit_rises_with_no_setting():

@@ -27,7 +27,7 @@ from llenvs.inference.endpoint import Endpoint
 from llenvs.inference.errors import BackendError, FatalError, TimedOutError, UnreachableError
 from llenvs.inference.http import Route
 from llenvs.inference.types import Completion, Request
-from llenvs.text import to_json
+from llenvs.text import from_json, to_json
 
 _TRAFFIC_SETTINGS = [field.name for field in dataclasses.fields(Traffic)]
 _UNSUPPORTED = re.compile(r"support|unknown|unrecogni|unexpected|permitted|not allowed|extra|deprecated|instead", re.I)
@@ -126,7 +126,7 @@ class APIBackend(Backend):
             if wait := seconds_until_refill(headers):
                 endpoint.limiter.pause(wait)
             try:
-                reply = self.read_reply(json.loads(content))
+                reply = self.read_reply(from_json(content))
                 return Completion(*reply[:9], time.perf_counter() - started)
             except (ValueError, LookupError, TypeError, AttributeError):
                 pass
