@@ -88,12 +88,15 @@ class EvalConfig(Graded):
     def backends(self) -> Backends:
         return Backends(None if self.budget is None else Budget(self.budget))
 
+    def judges_of(self, environment: EnvironmentConfig | None) -> list[AnyJudgeConfig]:
+        return self._owner("judge", environment).judges
+
     def build_rewards(
         self, environment: EnvironmentConfig | None = None, backends: Backends | None = None
     ) -> tuple[RewardFunction, ...]:
         """The judges and the user's rewards: an environment's, or else the top level's."""
         backends = backends or self.backends()
-        judges = [judge.build(backends) for judge in self._owner("judge", environment).judges]
+        judges = [judge.build(backends) for judge in self.judges_of(environment)]
         return check_rewards([*judges, *(each.build() for each in self._owner("rewards", environment).rewards or ())])
 
     def build_environment(

@@ -7,30 +7,62 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from llenvs.bridge import PerProcess, on_loop, process_local
+from llenvs.core.inputs import in_sample
 from llenvs.core.reward import Signal, SignalBundle
-from llenvs.core.state import Action, State
+from llenvs.core.state import Action, Observation, State
+from llenvs.errors import InputError
+from llenvs.inference.types import message_text
 from llenvs.store import SignalRecord, StepRecord, Store, StoreError, connect
-from llenvs.store.schema import locate
+from llenvs.store.parts import part_path
+from llenvs.store.schema import StoreFullError, locate
 
 LONGEST_WAIT = 1.0
 LONGEST_BACKLOG = 200_000
+SMALLEST_CAP = 100_000
 _STATE_COLUMNS = {"episode", "environment", "task_index", "turn", "done"}
 _SIGNAL_COLUMNS = {"calls", "error", "judge_prompt", "judge_response"}
 
 logger = logging.getLogger("llenvs")
+_paused: ContextVar[bool] = ContextVar("paused", default=False)
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Keep what is scored inside out of every log, where an audit's probes would pass for the policy's responses."""
+    token = _paused.set(True)
+    try:
+        yield
+    finally:
+        _paused.reset(token)
 
 
 class Log:
-    """A SQLite file of steps, in the format of a run."""
+    """A SQLite file of steps, in the format of a run. Ranks after the first write parts beside it, read with it as one.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Args:
+        sample: The share of groups, or else of episodes, to keep. Each is kept whole.
+        max_bytes: The log stops growing at this size, which the ranks divide between them.
+        part: Names this process's part, where no `RANK` does.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, sample: float = 1.0, max_bytes: int | None = None, part: str | None = None
+    ) -> None:
+        if not 0 < sample <= 1:
+            raise InputError(f"A log's sample must be above 0 and at most 1, not {sample!r}.")
+        if max_bytes is not None and not max_bytes >= SMALLEST_CAP:
+            raise InputError(f"A log's max_bytes must be at least {SMALLEST_CAP:,}, not {max_bytes!r}.")
         self.path = locate(path)
-        connect(self.path, create=True).close()  # A bad path is reported now, not in the middle of training.
+        self.sample, self.max_bytes, self.part = sample, max_bytes, part
+        connect(self._own_file(), create=True).close()  # A bad path is reported now, not in the middle of training.
         self._store = PerProcess(self._open)
-        self._warned = False
+        self._warned = self._full = False
 
     @staticmethod
     def of(setting: "LogSetting") -> "Log | None":
@@ -38,7 +70,11 @@ class Log:
 
     async def write(self, records: Sequence[StepRecord]) -> None:
         """Returns once the records can be read, unless the disk is slow: then they follow in the background."""
-        await on_loop(self._write(records))
+        if self.sample < 1:
+            records = [step for step in records if in_sample(*_sampling_unit(step), self.sample)]
+        if records and not self._full:
+            if not _paused.get():
+            await on_loop(self._write(records))
 
     async def _write(self, records: Sequence[StepRecord]) -> None:
         try:
@@ -53,10 +89,20 @@ class Log:
             await asyncio.wait([write], timeout=LONGEST_WAIT)
         return None
 
+    def _own_file(self) -> Path:
+        """SQLite's locks do not hold between machines, so ranks must not share a file."""
+        rank = os.environ.get("RANK") or "0"
+        part = self.part or (None if rank == "0" else f"rank{rank}")
+        return self.path if part is None else part_path(self.path, part)
+
     def _open(self) -> Store:
-        return Store.at(self.path)
+        store = Store.at(self._own_file())
+        store.use_as_log(self.max_bytes and int(self.max_bytes) // int(os.environ.get("WORLD_SIZE") or 1))
+        return store
 
     def _warn(self, error: StoreError | None) -> None:
+        if isinstance(error, StoreFullError) and self.max_bytes:
+            error, self._full = StoreError(f"{self.path} has reached its max_bytes, or the disk is full."), True
         if error is not None and not self._warned:
             logger.warning("%s Scoring goes on, but the log misses steps.", error)
         self._warned = error is not None
@@ -69,23 +115,45 @@ def step_record(
     state: State, action: Action, bundle: SignalBundle, reward: float, done: bool, info: Mapping[str, Any]
 ) -> StepRecord:
     """A step as the store keeps it. `info`, and what else the state's metadata holds, go under `extra`."""
-    metadata = state.metadata or {}
+    metadata, question = state.metadata or {}, state.observation.question
+    turns = {} if metadata.get("turn") else _turns(state.observation, question)
     return StepRecord(
         metadata.get("episode") or next(process_local(_episode_names)),
         metadata.get("environment", ""),
         metadata.get("task_index"),
         metadata.get("turn", 0),
         done,
-        state.observation.question,
+        question,
         action.text,
         state.reference,
         action.truncated,
         reward,
         info.get("judge_failed", bundle.failed),
         time.time(),
-        {name: value for name, value in metadata.items() if name not in _STATE_COLUMNS} | dict(info),
+        {name: value for name, value in metadata.items() if name not in _STATE_COLUMNS} | turns | dict(info),
         [_signal_record(signal) for signal in bundle.signals],
     )
+
+
+def observation_of(step: StepRecord) -> Observation:
+    """What the agent saw in an episode's first step, with a chat's turns told apart again."""
+    turns = step.extra.get("chat_turns", ())
+    return Observation(step.prompt, tuple({"role": role, "content": step.prompt[i:j]} for role, i, j in turns))
+
+
+def _turns(observation: Observation, question: str) -> dict[str, Any]:
+    """Where each turn of a chat lies in `question`, so that its text need not be stored again."""
+    spans, end = [], 0
+    for turn in observation.messages:
+        text = message_text(turn)
+        end = question.find(text, end) + len(text)
+        spans.append((turn["role"], end - len(text), end))
+    return {"chat_turns": spans} if len(spans) > 1 else {}
+
+
+def _sampling_unit(step: StepRecord) -> tuple[str, str]:
+    group = step.extra.get("group")
+    return (step.episode, "") if group is None else (str(group), str(step.extra.get("step")))
 
 
 def _signal_record(signal: Signal) -> SignalRecord:

@@ -101,14 +101,19 @@ def _mean(db: sqlite3.Connection, values: str, parameters: dict[str, str]) -> di
     mean, interval = total / count, None
     spread = max(squares - 2 * mean * products + mean * mean * sizes, 0.0)
     if binary and (tasks == count or spread < 1e-9):
-        z2 = 1.959964**2 / tasks
-        centre, half = (mean + z2 / 2) / (1 + z2), math.sqrt(z2 * mean * (1 - mean) + z2 * z2 / 4) / (1 + z2)
-        interval = centre - half, centre + half
+        interval = wilson_interval(mean, tasks)
     elif tasks > 1:
         half = student_margin(spread, tasks, count)
         interval = mean - half, mean + half
     # Rounded, because the last digits depend on the order in which episodes finished.
     return {"mean": round(mean, 10), "interval": interval and [round(end, 6) for end in interval], "scored": int(count)}
+
+
+def wilson_interval(share: float, trials: int) -> tuple[float, float]:
+    """The 95% interval of a share of independent trials."""
+    z2 = 1.959964**2 / trials
+    centre, half = (share + z2 / 2) / (1 + z2), math.sqrt(z2 * share * (1 - share) + z2 * z2 / 4) / (1 + z2)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
 def student_margin(spread: float, tasks: int, count: float) -> float:

@@ -9,6 +9,7 @@ from llenvs.bridge import gather, map_concurrently, run_sync
 from llenvs.core.inputs import Question, Response
 from llenvs.core.judge.asking import Answer, Asker
 from llenvs.core.judge.base import PAST_DEADLINE, Judge, before, usage_metadata
+from llenvs.core.judge.comparing import Winner
 from llenvs.core.judge.pairs import Referee
 from llenvs.core.judge.ranking import Listwise, Standing, Tournament
 from llenvs.core.reward import CallList, Signal
@@ -67,6 +68,10 @@ class GroupJudge(Judge):
             raise InputError("responses must be a list of the group's responses.")
         size = len(responses)
         return await self.ascore_batch([question] * size, responses, [ground_truth] * size, rows=[columns] * size)
+
+    async def aboth_orders(self, state: State, a: str, b: str) -> tuple[Winner | None, ...]:
+        """Who wins a group of two with `a` shown first, and with `b` shown first."""
+        return await self._rankers[0].both_orders(state, a, b)
 
     async def _judge(self, state: State, response: str) -> Signal:
         return (await self._judge_group(state, [response], None))[0]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from llenvs.bridge import map_concurrently
+from llenvs.bridge import gather, map_concurrently
 from llenvs.core.judge.asking import Answer, Asker, Form, gravest
+from llenvs.core.judge.comparing import Winner
 from llenvs.core.judge.layout import MERITS, ORDER_RULE, Layout, fence_as
 from llenvs.core.judge.pairs import POINTS, Match, Referee
 from llenvs.core.judge.structured import TEXT, last_object, object_schema
@@ -70,6 +71,13 @@ class Listwise:
         (outcome,) = await self.rank(state, [text], calls)
         return outcome if isinstance(outcome, Answer) else None
 
+    async def both_orders(self, state: State, a: str, b: str) -> tuple[Winner | None, ...]:
+        forward, backward = await gather(self.rank(state, [a, b], CallList()), self.rank(state, [b, a], CallList()))
+        return tuple(
+            None if isinstance(own, Answer) else "a" if own.reward > 0.5 else "b" if own.reward < 0.5 else "tie"
+            for own in (forward[0], backward[1])
+        )
+
 
 class Tournament:
     """Pairs in both orders, all in flight together."""
@@ -109,6 +117,9 @@ class Tournament:
         answer = await self._referee.ask(state, state.reference, text, "(no response)", "a")
         calls += answer.calls
         return answer if answer.verdict is None else None
+
+    async def both_orders(self, state: State, a: str, b: str) -> tuple[Winner | None, ...]:
+        return (await self._referee.play(state, state.reference, a, b)).orders
 
 
 def pairings(size: int) -> list[tuple[int, int]]:

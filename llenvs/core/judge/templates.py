@@ -67,10 +67,15 @@ def reference_text(reference: Any) -> str:
     """A reference ready for a prompt. It is defused like the response, so that equal answers still look equal."""
     if reference is None:
         return NO_REFERENCE
+    accepted = accepted_texts(reference)
+    return defuse(accepted[0] if len(accepted) == 1 else "Any one of these:\n- " + "\n- ".join(accepted))
+
+
+def accepted_texts(reference: Any) -> list[str]:
+    """A flat list holds several accepted answers. Any other reference is one."""
     if isinstance(reference, list | tuple) and reference and not isinstance(reference[0], Mapping | list):
-        accepted = [as_text(each) for each in reference]
-        reference = accepted[0] if len(accepted) == 1 else "Any one of these:\n- " + "\n- ".join(accepted)
-    return defuse(as_text(reference))
+        return [as_text(each) for each in reference]
+    return [as_text(reference)]
 
 
 def as_text(value: Any) -> str:
