@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from llenvs.cli import compare, listing, run, score
+from llenvs.cli import calibrate, compare, diff, export, init, listing, run, score, view
 from llenvs.cli.output import LogLines
 from llenvs.errors import LlenvsError
 
@@ -15,9 +15,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("init")(init.init)
 app.command("run")(run.run)
 app.command("score")(score.score)
 app.command("compare")(compare.compare)
+app.command("calibrate")(calibrate.calibrate)
+app.command("diff")(diff.diff)
+app.command("view")(view.view)
+app.command("export")(export.export)
 app.command("list")(listing.show)
 
 

@@ -11,7 +11,7 @@ from llenvs.cli.report import watch_run
 
 
 def run(
-    config: Annotated[Path, typer.Argument(help="A YAML config with a policy and environments.")],
+    config: Annotated[Path, typer.Argument(help="A YAML config with a policy and environments.")] = Path("llenvs.yaml"),
     out: Out = None,
     batch: Batch = False,
     ray: Ray = False,

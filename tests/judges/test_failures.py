@@ -151,6 +151,7 @@ def test_an_overflow_is_the_responses_fault_only_if_the_rest_fits(judge_on):
         long_response, long_question = judge_on(server).score_batch(["Q", "q" * 9000], ["r" * 9000, "R"])
     assert (long_response.reward, long_response.failed) == (0, False)
     assert long_question.failed
+    assert long_response.metadata["prompt_tokens"] > 0  # The call that settled it was paid for.
 
 
 @pytest.mark.parametrize("response", ["a \ud83d b", "{} {0} {response", "\x00\x1b a", "x" * 1_000_000], ids=len)

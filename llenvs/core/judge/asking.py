@@ -88,7 +88,9 @@ class Asker:
             if isinstance(error, FatalError):
                 answer.fault = "fatal"
             elif isinstance(error, RefusedError) or (
-                isinstance(error, ContextOverflowError) and not answer.text and await self._rest_fits(prompt, error)
+                isinstance(error, ContextOverflowError)
+                and not answer.text
+                and await self._rest_fits(prompt, error, answer.calls)
             ):
                 answer.fault = "response"
         return answer
@@ -164,7 +166,7 @@ class Asker:
             self._usual_params = replace(self.params, max_tokens=max(tokens, self._usual_params.max_tokens))
             self._asked = self._needed_more = 0
 
-    async def _rest_fits(self, prompt: Prompt, error: ContextOverflowError) -> bool:
+    async def _rest_fits(self, prompt: Prompt, error: ContextOverflowError, calls: CallList) -> bool:
         """Whether the prompt would fit without the policy's text, which is then to blame."""
         rest = prompt.text
         for part in prompt.graded:
@@ -176,8 +178,10 @@ class Asker:
         if error.limit and bounds[0] + self.params.max_tokens <= error.limit < bounds[1] + self.params.max_tokens:
             return True
         try:
-            request = Request(Prompt(prompt.system, rest).messages(), self.params)
-            await self.backend.agenerate(request, cache=self.cache)
+            probe = Prompt(prompt.system, rest)
+            await self._call(
+                Request(probe.messages(), self.params), probe, Form(lambda _: True, ""), Answer(calls=calls)
+            )
         except BackendError:
             return False
         return True
