@@ -72,8 +72,7 @@ class Log:
         """Returns once the records can be read, unless the disk is slow: then they follow in the background."""
         if self.sample < 1:
             records = [step for step in records if in_sample(*_sampling_unit(step), self.sample)]
-        if records and not self._full:
-            if not _paused.get():
+        if records and not self._full and not _paused.get():
             await on_loop(self._write(records))
 
     async def _write(self, records: Sequence[StepRecord]) -> None:
