@@ -7,9 +7,9 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from llenvs.bridge import PerProcess, on_loop, process_local
@@ -52,7 +52,12 @@ class Log:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, sample: float = 1.0, max_bytes: int | None = None, part: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        sample: float = 1.0,
+        max_bytes: int | None = None,
+        part: str | None = None,
     ) -> None:
         if not 0 < sample <= 1:
             raise InputError(f"A log's sample must be above 0 and at most 1, not {sample!r}.")

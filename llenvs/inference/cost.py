@@ -91,18 +91,18 @@ class Budget:
         self._reserved = 0.0
         self._calls = 0
         self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
-        self._ledger: Ledger | None = None
+        self.ledger: Ledger | None = None
         self._claimed = 0.0  # In the ledger as if spent, so that other processes leave it and a crash cannot lose it.
         if ledger is not None:
             self.keep_in(ledger)
 
     def __reduce__(self) -> tuple[type["Budget"], tuple[object, ...]]:
-        return Budget, (self.dollars, self.spent) if self._ledger is None else (self.dollars, 0.0, self._ledger.path)
+        return Budget, (self.dollars, self.spent) if self.ledger is None else (self.dollars, 0.0, self.ledger.path)
 
     def keep_in(self, ledger: str | os.PathLike[str]) -> None:
         """Add what has been spent to `ledger`, and go on from its total. A budget keeps its first ledger."""
-        if self._ledger is None:
-            self._ledger, self._claimed = Ledger(ledger), -self.spent
+        if self.ledger is None:
+            self.ledger, self._claimed = Ledger(ledger), -self.spent
             self._claim(0.0)
 
     async def reserve(self, amount: float) -> None:
@@ -148,5 +148,5 @@ class Budget:
 
     def _claim(self, wanted: float) -> None:
         """Trade this process's claim for one of `wanted`, or what is left, and learn what the others have taken."""
-        if self._ledger is not None and (traded := self._ledger.trade(self._claimed, wanted, self.dollars)):
+        if self.ledger is not None and (traded := self.ledger.trade(self._claimed, wanted, self.dollars)):
             self.spent, self._claimed = traded

@@ -5,6 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from llenvs.errors import InputError, LlenvsError
+from llenvs.store.parts import find_parts, join_parts
 
 FILE_NAME = "run.db"
 APPLICATION_ID = 0x6C6C6576
@@ -66,6 +67,10 @@ class StoreError(LlenvsError):
     """A store could not be read or written."""
 
 
+class StoreFullError(StoreError):
+    """The disk, or the size allowed, has no more room."""
+
+
 def locate(path: str | os.PathLike[str]) -> Path:
     """The database at `path`, which is the file itself or a run's folder."""
     path = Path(path).expanduser().absolute()
@@ -73,9 +78,10 @@ def locate(path: str | os.PathLike[str]) -> Path:
 
 
 def connect(path: str | os.PathLike[str], *, create: bool = False) -> sqlite3.Connection:
-    """A connection in autocommit mode, with the schema current."""
+    """A connection in autocommit mode, with the schema current. Unless to `create`, it sees a log's parts too."""
     file = locate(path)
-    if not create and not file.is_file():
+    parts = [] if create else find_parts(file)
+    if not (create or parts or file.is_file()):
         raise InputError(f"There is no run or log at {path}.")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -83,6 +89,8 @@ def connect(path: str | os.PathLike[str], *, create: bool = False) -> sqlite3.Co
         if _version(connection, file) < len(MIGRATIONS):
             _migrate(connection, file)
         connection.execute("PRAGMA synchronous = NORMAL")
+        if parts:
+            join_parts(connection, parts)
     except (sqlite3.Error, OSError) as error:
         raise StoreError(f"Cannot open {file} as a store: {error}.") from error
     return connection

@@ -1,6 +1,7 @@
 """Writing records off the event loop, many to a transaction."""
 
 import asyncio
+import hashlib
 import math
 import os
 import sqlite3
@@ -15,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from llenvs.bridge import at_exit, process_local
 from llenvs.store.records import StepRecord
-from llenvs.store.schema import StoreError, connect, locate
+from llenvs.store.schema import StoreError, StoreFullError, connect, locate
 from llenvs.text import to_json, well_formed
 
 REMEMBERED_CHARACTERS = 16_000_000
@@ -38,7 +39,7 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._reader, self._writer = connect(path, create=True), connect(path)
+        self._reader, self._writer = connect(path, create=True), connect(path, create=True)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-store")
         self._queued = _Changes()
         self._next_write: asyncio.Task[StoreError | None] | None = None
@@ -46,6 +47,7 @@ class Store:
         self._text_ids: dict[str, int] = {}
         self._characters = 0
         self._writing_since = math.inf
+        self._lasting = False
 
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "Store":
@@ -54,6 +56,16 @@ class Store:
         if store is None or not file.exists():
             store = stores[file] = Store(file)
         return store
+
+    def use_as_log(self, max_bytes: int | None) -> None:
+        """Keep within `max_bytes`, and know a prompt again days later: by its digest, which is slower to write."""
+        self._lasting = True
+        if max_bytes is not None:
+            pages = max_bytes // self._writer.execute("PRAGMA page_size").fetchone()[0]
+            # An eighth is left for the write-ahead file.
+            self._writer.execute(f"PRAGMA max_page_count = {pages - pages // 8}")
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {min(pages // 16 + 1, 1000)}")
+            self._writer.execute(f"PRAGMA journal_size_limit = {max_bytes // 16}")
 
     @property
     def backlog(self) -> int:
@@ -116,7 +128,8 @@ class Store:
                     self._write_steps(changes.steps)
         except Exception as error:
             self._text_ids = {}
-            return StoreError(f"Cannot write to {self.path}: {error}.")
+            kind = StoreFullError if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL else StoreError
+            return kind(f"Cannot write to {self.path}: {error}.")
         return None
 
     def _remove(self, episodes: list[str]) -> None:
@@ -126,23 +139,24 @@ class Store:
 
     def _write_steps(self, steps: list[StepRecord]) -> None:
         last_step, last_text = self._writer.execute(
-            "SELECT coalesce((SELECT max(id) FROM steps), 0), coalesce((SELECT max(id) FROM texts), 0)"
+            "SELECT coalesce((SELECT max(id) FROM steps), 0), max(coalesce((SELECT max(id) FROM texts), 0), 0)"
         ).fetchone()
         known = self._text_ids
         tables: dict[str, list[tuple[Any, ...]]] = {"texts": [], "steps": [], "signals": [], "calls": []}
         texts, step_rows, signal_rows, call_rows = tables.values()
 
-        def text_id(text: str | None) -> int | None:
+        def text_id(text: str | None, recurs: bool = False) -> int | None:
             if text is None:
                 return None
-            if text not in known:
-                known[text] = last_text + len(texts) + 1
+            recurs &= self._lasting
+            if text not in known or (recurs and known[text] > 0):
+                known[text] = _digest_id(text) if recurs else last_text + len(texts) + 1
                 texts.append((known[text], well_formed(text)))
                 self._characters += len(text) + 100
             return known[text]
 
         for step_id, step in enumerate(steps, last_step + 1):
-            texts_of_step = text_id(step.prompt), text_id(step.response)
+            texts_of_step = text_id(step.prompt, True), text_id(step.response)
             reference = None if step.reference is None else to_json(step.reference)
             outcome = step.truncated, step.reward, step.failed, step.time, to_json(step.extra)
             step_rows.append((step_id, *step[:5], *texts_of_step, reference, *outcome))
@@ -154,14 +168,16 @@ class Store:
                 for number, call in enumerate(signal.calls):
                     # Cut around the response, so that what a group's prompts share is stored once.
                     parts = call["prompt"].rpartition(step.response or "\0")
-                    call_texts = map(text_id, (call["system_prompt"], *parts, call["reply"]))
+                    call_texts = map(
+                        text_id, (call["system_prompt"], *parts, call["reply"]), (True, True, False, True, False)
+                    )
                     usage = call["prompt_tokens"], call["completion_tokens"], call["cost"], call["latency"]
                     ending = call["finish_reason"], call["error"] and well_formed(call["error"])
                     call_rows.append(
                         (step_id, position, number, call["model"], *call_texts, *ending, *usage, call["cached"])
                     )
         for table, rows in tables.items():
-            self._insert(f"INTO {table}", rows)
+            self._insert(f"{'OR IGNORE' * (table == 'texts')} INTO {table}", rows)
 
     def _insert(self, target: str, rows: Sequence[tuple[Any, ...]]) -> None:
         # Not executemany, which would contend with the event loop for the GIL once for every row.
@@ -172,6 +188,11 @@ class Store:
             values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
             self._writer.execute(f"INSERT {target} VALUES {values}", list(chain(*rows[start : start + count])))
             start += count
+
+
+def _digest_id(text: str) -> int:
+    """Negative, apart from the ids that count up."""
+    return -1 - (int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()) >> 1)
 
 
 def _open_stores() -> "WeakValueDictionary[Path, Store]":

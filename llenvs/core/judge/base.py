@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import time
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
