@@ -43,7 +43,7 @@ def holds(line, usage):
     ("judge", "calls"),
     [
         (JUDGE, [12, 12]),
-        ({**JUDGE, "template": "reference_match", "scoring": "expected"}, [12, 12]),
+        ({**JUDGE, "template": "correctness", "scoring": "expected"}, [12, 12]),
         ({**JUDGE, "scoring": "expected"}, [12, 12]),
         ({**JUDGE, "verdict_format": "json"}, [12, 12]),
         ({**JUDGE, "template": "Rate {question} {response}", "score_range": [50, 100]}, [12, 12]),

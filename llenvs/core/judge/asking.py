@@ -9,7 +9,7 @@ from llenvs.errors import InputError
 from llenvs.inference.backend import Backend, checked_cache
 from llenvs.inference.cache import CacheSetting
 from llenvs.inference.errors import BackendError, ContextOverflowError, FatalError, RefusedError
-from llenvs.inference.types import Completion, Message, Request, SamplingParams
+from llenvs.inference.types import Completion, Message, Request, SamplingParams, render_messages
 from llenvs.text import after_thinking
 
 V = TypeVar("V")
@@ -22,10 +22,17 @@ class Prompt(NamedTuple):
     text: str
     graded: Sequence[str] = ()
     """The parts of `text` that the policy wrote."""
+    examples: Sequence[Message] = ()
+    """Earlier turns, which show how to judge."""
+
+    @property
+    def preamble(self) -> str | None:
+        """All that comes before `text`, as a log keeps it."""
+        return f"{self.system}\n\n{render_messages(self.examples)}" if self.examples else self.system
 
     def messages(self) -> list[Message]:
-        user = {"role": "user", "content": self.text}
-        return [{"role": "system", "content": self.system}, user] if self.system else [user]
+        turns = [*self.examples, {"role": "user", "content": self.text}]
+        return [{"role": "system", "content": self.system}, *turns] if self.system else turns
 
 
 @dataclass(frozen=True)
@@ -146,7 +153,7 @@ class Asker:
             answer.calls.append(
                 {
                     "model": paid.model or self.backend.model,
-                    "system_prompt": prompt.system,
+                    "system_prompt": prompt.preamble,
                     "prompt": prompt.text,
                     "reply": reply.text if reply else None,
                     "finish_reason": reply.finish_reason if reply else None,
@@ -174,11 +181,11 @@ class Asker:
         if rest == prompt.text:
             return False
         # No token is shorter than a byte.
-        bounds = [len(f"{prompt.system}{text}".encode(errors="replace")) for text in (rest, prompt.text)]
+        bounds = [len(f"{prompt.preamble}{text}".encode(errors="replace")) for text in (rest, prompt.text)]
         if error.limit and bounds[0] + self.params.max_tokens <= error.limit < bounds[1] + self.params.max_tokens:
             return True
         try:
-            probe = Prompt(prompt.system, rest)
+            probe = prompt._replace(text=rest)
             await self._call(
                 Request(probe.messages(), self.params), probe, Form(lambda _: True, ""), Answer(calls=calls)
             )

@@ -142,7 +142,10 @@ BUILT_INS = {
         BuiltIn(
             "reference_match",
             "Compare a response's final answer with the reference answer.",
-            with_reference="Yes means one final answer, equal to the reference. No means any other answer, or none.",
+            with_reference=(
+                "Yes means that it commits to one final answer, which is the reference in any equivalent form. "
+                "No means another answer, several, or none, even if the reference turns up along the way."
+            ),
             needs_an_answer=True,
         ),
     )

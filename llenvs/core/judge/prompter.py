@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from llenvs.core.judge import drill
 from llenvs.core.judge.asking import Prompt
 from llenvs.core.judge.builtin_templates import (
     BUILT_INS,
@@ -41,6 +42,7 @@ class Prompter:
         else:
             request = "" if verdict == "brackets" else f"\n\n{verdict_request(scale, verdict, given.yes_no)}"
             text = self._text_without_reference = given.template + request
+        self._drills = self.built_in == BUILT_INS["reference_match"] and verdict == "alone"
         self.uses_reference = "{ground_truth}" in text
         shown = [_example(each, scale, verdict, given.yes_no) for each in examples]
         system = [given.system_prompt if system_prompt is None else system_prompt, *shown]
@@ -52,6 +54,9 @@ class Prompter:
         values = {"question": escape_tags(state.observation.question), "response": fence(response)}
         if self.uses_reference:
             values["ground_truth"] = reference_text(reference)
+        if self._drills and (turn := drill.last_turn(reference)):
+            system = f"{self.template.system_prompt or ''} {drill.RULES}".lstrip()
+            return Prompt(system, fill(turn, values, {}), (values["response"],), drill.TURNS)
         text = self._text_without_reference if reference is None else self.template.template
         return Prompt(self.template.system_prompt, fill(text, values, state.row), (values["response"],))
 

@@ -14,6 +14,7 @@ from llenvs.inference.types import render_messages
 from llenvs.text import to_json
 
 NO_REFERENCE = "(There is no reference answer for this task.)"
+LONGEST_SHORT_ANSWER = 80
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 
 logger = logging.getLogger("llenvs")
@@ -76,6 +77,11 @@ def accepted_texts(reference: Any) -> list[str]:
     if isinstance(reference, list | tuple) and reference and not isinstance(reference[0], Mapping | list):
         return [as_text(each) for each in reference]
     return [as_text(reference)]
+
+
+def is_short(answer: str) -> bool:
+    """Whether an answer fits inside a sentence."""
+    return len(answer) <= LONGEST_SHORT_ANSWER and "\n" not in answer
 
 
 def as_text(value: Any) -> str:
