@@ -141,18 +141,22 @@ def step_record(
 
 def observation_of(step: StepRecord) -> Observation:
     """What the agent saw in an episode's first step, with a chat's turns told apart again."""
-    turns = step.extra.get("chat_turns", ())
-    return Observation(step.prompt, tuple({"role": role, "content": step.prompt[i:j]} for role, i, j in turns))
+    turns = [
+        {"role": role, "content": place if isinstance(place, str) else step.prompt[slice(*place)]}
+        for role, place in step.extra.get("chat_turns", ())
+    ]
+    return Observation(step.prompt, tuple(turns))
 
 
 def _turns(observation: Observation, question: str) -> dict[str, Any]:
-    """Where each turn of a chat lies in `question`, so that its text need not be stored again."""
-    spans, end = [], 0
+    """Where each turn of a chat lies in `question`, or its text if it is not there word for word."""
+    turns, end = [], 0
     for turn in observation.messages:
         text = message_text(turn)
-        end = question.find(text, end) + len(text)
-        spans.append((turn["role"], end - len(text), end))
-    return {"chat_turns": spans} if len(spans) > 1 else {}
+        if (start := question.find(text, end)) >= 0:
+            end = start + len(text)
+        turns.append((turn["role"], text if start < 0 else (start, end)))
+    return {"chat_turns": turns} if len(turns) > 1 else {}
 
 
 def _sampling_unit(step: StepRecord) -> tuple[str, str]:

@@ -78,17 +78,32 @@ class Rewarder:
         self.needs_groups = any(getattr(reward, "needs_groups", False) for reward in every)
         """All the responses to a task must come in one call."""
         self.backends = list(dict.fromkeys(_backends(every)))
+        self.budgets = list(dict.fromkeys(each.budget for each in self.backends if each.budget))
+        self._sharers = 1
         if log := self.log or next(filter(None, (getattr(reward, "log", None) for reward in every)), None):
-            for number, budget in enumerate(dict.fromkeys(each.budget for each in self.backends if each.budget)):
+            for number, budget in enumerate(self.budgets):
                 budget.keep_in(f"{log.path}.spent{number or ''}")
+
+    def share_budgets(self, processes: int) -> None:
+        """Take an equal part of each budget that has no ledger to hold it across `processes`."""
+        for budget in self.budgets:
+            if budget.ledger is None:
+                budget.dollars *= self._sharers / processes
+        self._sharers = processes
 
     def score(self, rows: Sequence[Row]) -> list[SignalBundle]:
         return run_sync(self.ascore(rows))
 
     async def ascore(self, rows: Sequence[Row]) -> list[SignalBundle]:
         """A bundle for each row. Check its `failed` before using its `total`."""
+        return await self.ascore_transitions(await self.atransitions(rows))
+
+    async def atransitions(self, rows: Sequence[Row]) -> list[Transition]:
+        """The first half of `ascore`: each row with its task."""
         # Making a task can be slow, and would hold up other callers' judgments.
-        transitions = await blocking(lambda: self._transitions(rows)) if self.tasks.environments else self._loose(rows)
+        return await blocking(lambda: self._transitions(rows)) if self.tasks.environments else self._loose(rows)
+
+    async def ascore_transitions(self, transitions: Sequence[Transition]) -> list[SignalBundle]:
         with self._in_time():
             bundles = await self._bundles(transitions)
         if self.log is not None:
@@ -161,7 +176,8 @@ def reward_of(bundle: SignalBundle) -> float | None:
 
 def cost_of(bundle: SignalBundle) -> float:
     """Dollars paid for the bundle's judgments, as far as prices are known."""
-    return sum(call["cost"] or 0.0 for signal in bundle for call in signal.calls if not call["cached"])
+    paid = [call["cost"] or 0.0 for signal in bundle for call in signal.calls if not call["cached"]]
+    return sum(paid + [(signal.metadata or {}).get("remote_cost", 0.0) for signal in bundle])
 
 
 def _parts(source: Any) -> tuple[list[Environment], tuple[RewardFunction, ...]]:

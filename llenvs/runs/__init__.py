@@ -1,21 +1,6 @@
 """Running episodes into a run folder, and summarising what is there."""
 
-from llenvs.runs.compare_sides import compare
-from llenvs.runs.engine import Observer, Progress
-from llenvs.runs.estimate import estimate_file, estimate_run
-from llenvs.runs.evaluation import run
-from llenvs.runs.scoring import score_file
-from llenvs.runs.summary import summarize
-from llenvs.store.reading import read_steps
+import lazy_loader
 
-__all__ = [
-    "Observer",
-    "Progress",
-    "compare",
-    "estimate_file",
-    "estimate_run",
-    "read_steps",
-    "run",
-    "score_file",
-    "summarize",
-]
+# Names load on first use, so that reading a run does not import the configs and judges that make one.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -47,7 +47,7 @@ MIGRATIONS = [
     );
     CREATE INDEX batch_calls_by_line ON batch_calls (batch, line) WHERE batch IS NOT NULL;
     CREATE TABLE labels (
-        episode TEXT NOT NULL, rater TEXT NOT NULL, response_id INTEGER NOT NULL, value REAL NOT NULL,
+        episode TEXT NOT NULL, rater TEXT NOT NULL, response TEXT NOT NULL, value REAL NOT NULL,
         low REAL NOT NULL, high REAL NOT NULL, time REAL NOT NULL, PRIMARY KEY (episode, rater)
     );
     CREATE VIEW episode_steps AS
