@@ -1,7 +1,8 @@
-"""The errors that every layer raises, and the wording of a near miss."""
+"""The errors that every layer raises, and the checks of a name and of a count."""
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class LlenvsError(Exception):
@@ -27,3 +28,10 @@ def check_choice(kind: str, name: object, known: Iterable[str]) -> None:
     names = list(known)
     if name not in names:
         raise unknown(kind, name, names)
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    """`value` as a plain int. NumPy's count too, and a bool does not."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,1 +1,1 @@
-"""Task sources. Each module offers `names` and `load`, and is found through an entry point."""
+"""Task sources. Each adapter offers `names` and `load`, and is found through an entry point."""

@@ -7,10 +7,10 @@ import gymnasium
 
 from llenvs.core.environment import Environment
 from llenvs.core.registry import environment_registry
-from llenvs.errors import InputError
+from llenvs.errors import InputError, check_count
 from llenvs.gym.env import GymEnv
 from llenvs.gym.vector import GymVectorEnv
-from llenvs.wrappers.iterative import IterativeEnvironment, check_count
+from llenvs.wrappers.iterative import IterativeEnvironment
 
 ADAPTERS = {"llenvs/ReasoningGym-v0": "reasoning_gym", "llenvs/HuggingFace-v0": "huggingface"}
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from llenvs.core.environment import Environment
 from llenvs.core.failures import FailureMonitor
 from llenvs.core.state import Action
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, check_count
 from llenvs.gym import steps
 from llenvs.gym.spaces import AnyText
 from llenvs.inference.types import Message
-from llenvs.wrappers.iterative import check_count
 
 
 class GymVectorEnv(VectorEnv[tuple[str, ...], Sequence[str | Action], NDArray[Any]]):

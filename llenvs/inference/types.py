@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from llenvs.errors import InputError
+from llenvs.errors import InputError, check_count
 from llenvs.text import to_json
 
 Message: TypeAlias = Mapping[str, Any]
@@ -27,8 +27,7 @@ class SamplingParams:
     extra_body: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
-            raise InputError(f"max_tokens must be a whole number of at least 1, not {self.max_tokens!r}.")
+        object.__setattr__(self, "max_tokens", check_count("max_tokens", self.max_tokens))
         if self.temperature is not None and not self.temperature >= 0:
             raise InputError(f"temperature must be at least 0, not {self.temperature!r}.")
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))

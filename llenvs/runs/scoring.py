@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llenvs.adapters.huggingface import RowTasks, find_layout
+from llenvs.adapters.layout import RowTasks, find_layout
 from llenvs.answers import AnswerReward
 from llenvs.config import Backends, EvalConfig, load_config
 from llenvs.core.inputs import as_action, in_sample

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from llenvs.core.environment import Environment, StepResult
@@ -12,7 +11,7 @@ from llenvs.core.log import Log, LogSetting
 from llenvs.core.reward import CallList, RewardFunction, Signal, SignalBundle
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.state import Action, Observation, State, Transition
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, check_count
 from llenvs.inference.types import render_messages
 from llenvs.text import opens_thinking
 from llenvs.wrappers.drafts import SUBMIT, Draft, Turn, read_turn
@@ -215,9 +214,3 @@ def _replayed(signal: Signal) -> Signal:
         return signal
     metadata: dict[str, Any] = {**(signal.metadata or {}), **usage_metadata(CallList()), "cached": True}
     return replace(signal, metadata=metadata)
-
-
-def check_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)

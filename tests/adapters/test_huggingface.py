@@ -17,7 +17,6 @@ import pandas as pd
 import pytest
 
 from llenvs import Action, InputError, environment_registry
-from llenvs.adapters.huggingface import to_task
 
 ROWS = [{"question": "Bond?", "answer": "007", "topic": "film"}, {"question": "2+2?", "answer": "4", "topic": "sums"}]
 CHAT = [
@@ -190,11 +189,6 @@ def test_extractor_and_comparison_reach_the_checker():
     env = make(ROWS, extractor=lambda text: text[::-1], comparison=lambda answer, reference: answer == reference)
     state, _ = env.reset()
     assert [env.step(state, Action(text)).reward for text in ["700", "007", "7"]] == [1, 0, 0]
-
-
-def test_to_task_matches_the_environment():
-    [state] = states([{"prompt": CHAT, "answer": 0}])
-    assert to_task({"prompt": CHAT, "answer": 0}, "prompt", "answer") == (state.observation, state.hidden)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """Procedural tasks from reasoning-gym, graded by checkers that never execute the answer."""
 
+import sys
 from typing import Any
 
-from llenvs.adapters.reasoning_gym.recipes import COMPOSITE, dataset_names, read_mix, read_recipe, whole_number
+from llenvs.adapters.reasoning_gym.recipes import COMPOSITE, dataset_names, read_mix, read_recipe
 from llenvs.adapters.reasoning_gym.tasks import ReasoningGymTasks
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, check_count
 
 
 def names() -> list[str]:
@@ -19,4 +20,5 @@ def load(
     if not isinstance(partial_credit, bool):
         raise InputError(f"partial_credit must be true or false, not {partial_credit!r}.")
     recipes = read_mix(options) if name == COMPOSITE else [read_recipe(name, options)]
-    return ReasoningGymTasks(name, recipes, whole_number("size", size, 1), whole_number("seed", seed), partial_credit)
+    size = min(check_count("size", size), sys.maxsize)  # The most that `len` can give.
+    return ReasoningGymTasks(name, recipes, size, check_count("seed", seed, 0), partial_credit)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import operator
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from llenvs.adapters.reasoning_gym.library import CURRICULA, DATASETS
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, check_count
 
 COMPOSITE = "composite"
 
@@ -60,14 +59,6 @@ def shared_dataset(recipe: Recipe) -> Any:
 
 def dataset_names() -> list[str]:
     return sorted(DATASETS.keys() - {COMPOSITE})
-
-
-def whole_number(name: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InputError(f"{name} must be a whole number, not {value!r}.")
-    if least is not None and not least <= value <= sys.maxsize:
-        raise InputError(f"{name} must be from {least} to {sys.maxsize}, not {value!r}.")
-    return operator.index(value)
 
 
 def read_recipe(name: str, options: Mapping[str, Any], weight: float = 1.0) -> Recipe:
@@ -137,7 +128,7 @@ def _level_options(name: str, level: Any) -> dict[str, Any]:
     for attribute, value in levels.items():
         check_choice(f"{name} curriculum attribute", attribute, curriculum.attributes)
         top = len(curriculum.attributes[attribute].levels) - 1
-        curriculum.set_attr_level(attribute, min(whole_number("level", value, 0), top))
+        curriculum.set_attr_level(attribute, min(check_count("level", value, 0), top))
     config = curriculum.generate_configuration()
     options = {f.name: getattr(config, f.name) for f in dataclasses.fields(config) if f.name not in ("seed", "size")}
     for option, (least, most) in _LEVEL_RANGES.get(name, {}).items():

@@ -22,7 +22,7 @@ from llenvs.core.judge.pointwise import JudgeReward
 from llenvs.core.judge.templates import JudgePromptTemplate
 from llenvs.core.reward import CallList, RewardType, Signal
 from llenvs.core.state import Hidden, State
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, check_count
 from llenvs.inference.backend import Backend
 from llenvs.text import after_thinking
 
@@ -75,9 +75,7 @@ class StepJudge(JudgeReward):
         if not callable(split):
             check_choice("split", split, ["auto", "turns", *_BREAKS])
         check_choice("aggregate", aggregate, ["min", "mean"])
-        if type(max_steps) is not int or max_steps < 1:
-            raise InputError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
-        self.split, self.aggregate, self.max_steps = split, aggregate, max_steps
+        self.split, self.aggregate, self.max_steps = split, aggregate, check_count("max_steps", max_steps)
 
     def score_steps(
         self, question: Question, response: Response, ground_truth: Any = None, **columns: Any

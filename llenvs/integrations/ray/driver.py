@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from llenvs.bridge import run_sync
 from llenvs.core.state import State
-from llenvs.errors import InputError, LlenvsError
+from llenvs.errors import InputError, LlenvsError, check_count
 from llenvs.inference import Backend
 from llenvs.inference.backends.local import LocalBackend
 from llenvs.integrations.ray import cluster, mail
@@ -27,7 +27,6 @@ from llenvs.integrations.ray.relay import Relay
 from llenvs.integrations.ray.worker import work
 from llenvs.runs.engine import EPISODES_UNDER_WAY
 from llenvs.runs.episodes import Consecutive, Job, Played
-from llenvs.wrappers.iterative import check_count
 
 RESTARTS = 3
 EPISODES_FOR_A_MODEL = 128

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llenvs.bridge import PerProcess
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import check_choice, check_count
 from llenvs.inference.backend import Backend
 from llenvs.inference.backends.local.jobs import Job, Limits, Source
 from llenvs.inference.errors import FatalError
@@ -48,8 +48,8 @@ class LocalBackend(Backend):
         self._source = Source(name, _folder_stamp(name), None if device is None else str(device), dtype)
         limits = Limits(batch_size, batch_tokens, max_context)
         for option, value in limits._asdict().items():
-            if value is not None and (type(value) is not int or value < 1):
-                raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
+            if value is not None:
+                check_count(option, value)
         self._queue = PerProcess(partial(_Queue, self._source, limits))
         super().__init__(name, **options)
 
