@@ -19,8 +19,10 @@ from llenvs.files import read_rows
 from llenvs.runs.episodes import POLICY, Job, Policy
 from llenvs.runs.evaluation import make_jobs
 from llenvs.runs.folder import episode_name
+from llenvs.runs.rescoring import stored_jobs
 from llenvs.runs.scoring import Columns, make_job
 from llenvs.runs.stand_ins import Scenario, StandInBackends, StandInPolicy, harmless
+from llenvs.runs.stored import is_store
 from llenvs.store import StepRecord
 
 Estimate: TypeAlias = dict[str, Any]
@@ -66,6 +68,14 @@ def estimate_file(
     """The calls, tokens and dollars that `score_file` would take. No model is called, and nothing is written."""
     config = config if isinstance(config, EvalConfig) else load_config(config)
     cheap, dear = Scenario(dear=False), Scenario(dear=True)
+    if is_store(path):
+        ends = []
+        for scenario in (cheap, dear):
+            jobs, _ = stored_jobs(
+                path, harmless(config, scenario, gates=True), StandInBackends(scenario, batch), sample
+            )
+            ends.append(_end(jobs, scenario, SAMPLED_ROWS))
+        return _estimate(jobs, config, batch, *ends)
     rows, name = read_rows(path), Path(path).name
     job = make_job(rows, name, harmless(config, cheap, gates=True), StandInBackends(cheap, batch), columns, sample)
     rewards = harmless(config, dear, gates=True).build_rewards(None, StandInBackends(dear, batch))

@@ -2,11 +2,12 @@
 
 import sqlite3
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_STEP = [("id", "i8"), ("turns", "i8"), ("time", "f8"), ("failed", "?"), ("total", "f8")]
+_SIGNAL = [("name", "O"), ("step", "i8"), ("reward", "f8")]
 
 
 @dataclass(frozen=True)
@@ -29,29 +30,19 @@ def environments(db: sqlite3.Connection) -> list[str]:
 
 
 def read_scores(db: sqlite3.Connection, environment: str) -> ScoreTable:
-    steps, turns, times, failed, totals = _columns(
-        db.execute(
-            """SELECT id, turn + 1, time, failed,
-                iif(turn = 0, reward, (SELECT total(reward) FROM steps WHERE episode = last.episode))
-            FROM steps AS last WHERE environment = ? AND done ORDER BY id""",
-            (environment,),
-        )
-    )
-    steps, scored = steps.astype(np.int64), np.zeros(len(steps), bool)
-    signals: dict[str, NDArray[np.float64]] = {}
-    rows = db.execute(
-        """SELECT name, step, iif(signals.failed, NULL, signals.reward) FROM signals CROSS JOIN steps ON id = step
-        WHERE environment = ? AND done AND step <= ?""",
-        (environment, int(steps.max(initial=0))),  # A training run may be adding more.
-    ).fetchall()
-    names, owners, rewards = (np.array([row[i] for row in rows], kind) for i, kind in enumerate((object, int, float)))
-    for name in dict.fromkeys(names):
-        signals[name], own = np.full(len(steps), np.nan), names == name
-        signals[name][np.searchsorted(steps, owners[own])] = rewards[own]
+    query = """SELECT id, turn + 1, time, failed,
+            iif(turn = 0, reward, (SELECT total(reward) FROM steps WHERE episode = last.episode))
+        FROM steps AS last WHERE environment = ? AND done ORDER BY id"""
+    with db:
+        db.execute("BEGIN")  # One snapshot, while training goes on writing.
+        steps = np.fromiter(db.execute(query, (environment,)), _STEP)
+        query = """SELECT name, step, iif(signals.failed, NULL, signals.reward) FROM signals
+            CROSS JOIN steps ON id = step WHERE environment = ? AND done"""
+        rows = np.fromiter(db.execute(query, (environment,)), _SIGNAL)
+    signals, scored = {}, np.zeros(len(steps), bool)
+    for name in dict.fromkeys(rows["name"]):
+        signals[name], own = np.full(len(steps), np.nan), rows["name"] == name
+        signals[name][np.searchsorted(steps["id"], rows["step"][own])] = rows["reward"][own]
         scored |= np.isfinite(signals[name])
-    totals = np.where(scored & (failed == 0), totals, np.nan)
-    return ScoreTable(steps, turns.astype(np.int64), times, failed.astype(bool), totals, signals)
-
-
-def _columns(cursor: sqlite3.Cursor) -> Any:
-    return np.fromiter(chain.from_iterable(cursor), float).reshape(-1, len(cursor.description)).T
+    totals = np.where(scored & ~steps["failed"], steps["total"], np.nan)
+    return ScoreTable(steps["id"], steps["turns"], steps["time"], steps["failed"], totals, signals)

@@ -153,5 +153,5 @@ def harmless(value: Any, scenario: Scenario, *, gates: bool) -> Any:
     own = value.model_fields_set & type(value).model_fields.keys()
     changes = {name: None if name in dropped else harmless(getattr(value, name), scenario, gates=gates) for name in own}
     if scenario.dear and "unsure" in type(value).model_fields:
-        changes["unsure"] = [0, 1]
+        changes |= {"unsure": [0, 1], "calibration": None}
     return value.model_copy(update=changes)

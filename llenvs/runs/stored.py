@@ -8,10 +8,11 @@ from llenvs.core.state import Action
 from llenvs.files import is_row_file
 from llenvs.runs.episodes import POLICY
 from llenvs.store import StepRecord, connect
+from llenvs.store.parts import find_parts
 from llenvs.store.reading import read_step
+from llenvs.store.reading import read_steps as read_steps
 from llenvs.store.schema import locate
 from llenvs.text import opens_thinking
-from llenvs.wrappers.drafts import read_turn
 
 _SQLITE = b"SQLite format 3\0"
 _REFINED = "submitted"
@@ -27,7 +28,8 @@ class Episode(NamedTuple):
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
-    file = locate(path)
+    if find_parts(file := locate(path)):
+        return True
     if not os.path.isfile(file) or not os.access(file, os.R_OK) or is_row_file(file):
         return False
     with file.open("rb") as opened:
@@ -70,6 +72,8 @@ class StoredRun:
 
     def _refined(self, episode: str) -> tuple[str, Action]:
         """The task of an `IterativeEnvironment`'s episode, without the feedback, and its last draft."""
+        from llenvs.wrappers.drafts import read_turn  # It brings every judge with it.
+
         query = "SELECT prompt, response, truncated FROM episode_steps WHERE episode = ? ORDER BY turn"
         steps = self.connection.execute(query, (episode,)).fetchall()
         question = steps[0][0]

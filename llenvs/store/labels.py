@@ -16,12 +16,13 @@ class Label(NamedTuple):
     high: float
 
 
-def read_labels(connection: sqlite3.Connection) -> list[Label]:
+def read_labels(connection: sqlite3.Connection, episode: str | None = None) -> list[Label]:
     # CROSS JOIN fixes the order of the tables, so that the time goes with the labels and not with the steps.
     rows = connection.execute(
         """SELECT steps.id, rater, value, low, high FROM labels CROSS JOIN steps USING (episode)
-        JOIN texts AS read ON read.id = labels.response_id JOIN texts AS held ON held.id = steps.response_id
-        WHERE done AND read.text = held.text ORDER BY labels.time"""
+        CROSS JOIN texts ON texts.id = response_id
+        WHERE done AND text = response AND episode = coalesce(?, episode) ORDER BY labels.time""",
+        (episode,),
     )
     return list(map(Label._make, rows))
 
@@ -35,7 +36,8 @@ def write_label(connection: sqlite3.Connection, label: Label) -> None:
     if scale not in (None, (low, high)):
         raise InputError(f"This run's labels are on a scale of {scale[0]:g} to {scale[1]:g}. Keep to it.")
     written = connection.execute(
-        "INSERT OR REPLACE INTO labels SELECT episode, ?, response_id, ?, ?, ?, ? FROM steps WHERE id = ? AND done",
+        """INSERT OR REPLACE INTO labels
+        SELECT episode, ?, response, ?, ?, ?, ? FROM episode_steps WHERE id = ? AND done""",
         (rater, value, low, high, time.time(), step),
     )
     if not written.rowcount:

@@ -1,0 +1,163 @@
+"""`llenvs calibrate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from llenvs.cli.options import Json, QuestionColumn, ReferenceColumn, ResponseColumn
+from llenvs.cli.output import interval, number, plain, print_json, print_table, progress_bar
+from llenvs.errors import InputError
+
+Names = list[str] | None
+Ends = tuple[float, float] | None
+
+FIGURES = ("agreement", "kappa", "spearman", "kendall", "pearson", "auc", "rmse", "bias")
+DISAGREEMENTS_SHOWN = 5
+
+
+def calibrate(
+    file: Annotated[Path, typer.Argument(help="Labelled rows (JSONL, JSON, CSV, TSV or Parquet), or a run.")],
+    human: Annotated[Names, typer.Option(metavar="COLUMN", help="People's labels. Repeat it for each rater.")] = None,
+    judge_column: Annotated[
+        Names, typer.Option(metavar="COLUMN", help="Recorded verdicts; a dot reaches inside. Repeat it for a panel.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option("--config", "-c", help="Ask this YAML config's judges.")] = None,
+    model: Annotated[str | None, typer.Option(help="Ask this model, in place of a config.")] = None,
+    backend: Annotated[str | None, typer.Option(help="With --model: openai, anthropic or local.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="With --model: its server.")] = None,
+    template: Annotated[
+        str | None, typer.Option(help="With --model: a template, or pairwise. [default: correctness]")
+    ] = None,
+    cache: Annotated[str | None, typer.Option(help="With --model: a file that keeps its replies.")] = None,
+    where: Annotated[Names, typer.Option(help="Keep rows with COLUMN=VALUE or COLUMN!=VALUE. Repeatable.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Figures and fits for each of its values.")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Rows to resample together. [default: the question, or id]")
+    ] = None,
+    scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="People's scale. Inferred if not given.")] = None,
+    judge_scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="The recorded judge's, if it differs.")] = None,
+    classes: Annotated[str | None, typer.Option(metavar="A,B,C", help="Read the labels as these categories.")] = None,
+    probabilities: Annotated[str, typer.Option(help="Of a list of probabilities: expected or likeliest.")] = "expected",
+    missing: Annotated[str, typer.Option(help="A row with no verdict: skip, wrong or tie.")] = "skip",
+    fit: Annotated[str | None, typer.Option(help="Fit and cross-validate a mapping, panel or cascade.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Write the fit to this YAML file, for a judge to load.")] = None,
+    run: Annotated[Path | None, typer.Option(help="Keep the report in this run, for `llenvs view`.")] = None,
+    name: Annotated[str | None, typer.Option(help="The report's name there. [default: the judge's]")] = None,
+    question_column: QuestionColumn = None,
+    response_column: ResponseColumn = None,
+    reference_column: ReferenceColumn = None,
+    rationale_column: Annotated[str | None, typer.Option(help="Inferred if not given.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a judge against people's labels. Exits with 1 if it fails."""
+    from llenvs.quality import calibration
+    from llenvs.quality.calibration.saving import check_fit_path
+    from llenvs.runs.scoring import Columns
+    from llenvs.runs.stored import is_store
+    from llenvs.store import connect
+
+    if sum(map(bool, (judge_column, config, model))) > 1 or (not model and (backend or base_url or template or cache)):
+        raise InputError("Give the judge in one way: by --judge-column, by --config, or by --model and its options.")
+    if save and not fit:
+        raise InputError("--save writes a fit. Add --fit mapping, panel or cascade.")
+    if save:
+        check_fit_path(save)
+    if run:
+        connect(run).close()
+    served = {"backend": backend or "openai", "model": model, "base_url": base_url}
+    judge: Any = judge_column or (_judges(config, served, template, cache) if config or model else ())
+    options: dict[str, Any] = {"probabilities": probabilities, "missing": missing, "fit": fit}
+    options |= {"where": where or (), "by": by, "cluster": cluster, "scale": scale, "judge_scale": judge_scale}
+    options |= {"classes": classes.split(",") if classes else None, "rationale": rationale_column}
+    options["columns"] = Columns(question_column, response_column, reference_column)
+    if config or model:
+        with progress_bar("Judging") as bar:
+            report = calibration.calibrate(file, human or (), judge, observers=[bar], **options)
+    else:
+        report = calibration.calibrate(file, human or (), judge, **options)
+    (print_json if as_json else _print_report)(report)
+    if run or (is_store(file) and not (config or model)):
+        calibration.save_report(report, run or file, name)
+    if save:
+        calibration.save_fit(report, save)
+    raise typer.Exit(0 if report["passed"] else 1)
+
+
+def _judges(path: Path | None, served: dict[str, Any], template: str | None, cache: str | None) -> list[Any]:
+    from llenvs.config import load_config, parse_config
+
+    way = {"type": "pairwise"} if template == "pairwise" else {"template": template or "correctness"}
+    config = load_config(path) if path else parse_config({"judge": {"model": served, "cache": cache, **way}})
+    if not config.judges:
+        raise InputError(f"{path} has no top-level `judge:`. Add the one to calibrate.")
+    backends = config.backends()
+    return [judge.build(backends) for judge in config.judges]
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    scale, fit, ceiling = report["scale"], report["fit"], report["ceiling"] or {}
+    scale = f"{scale[0]:g} to {scale[1]:g}" if report["kind"] in ("scores", "binary") else ", ".join(scale)
+    causes = ", ".join(f"{count} with {cause}" for cause, count in report["left_out_because"].items())
+    print(
+        plain(
+            f"{report['judge']} against {report['human']}, on {scale}{'' if report['scale_known'] else ' (inferred)'}"
+        )
+    )
+    print(f"{report['n']} rows compared, {report['left_out']} left out{f' ({causes})' * bool(causes)}", end="")
+    print(f", {report['filtered_out']} filtered out." if report["filtered_out"] else ".")
+    print(plain(f"Intervals resample by {report['clustered_by'] or 'row'}."), end=" " if fit else "\n\n")
+    if fit:
+        print(f"The figures are the fitted {fit['kind']}'s, cross-validated in {fit['folds']} folds.\n")
+    names = [name for name in FIGURES if name in report]
+    columns = ["figure", "judge", "95% interval", "constant", *(["person against person"] if ceiling else [])]
+    rows = [
+        (name, number(report[name]), interval(report["intervals"].get(name)), number(report["baseline"].get(name)))
+        + ((number(ceiling.get(name)),) if ceiling else ())
+        for name in names
+    ]
+    print_table(None, columns, rows)
+    labels, counts = report["confusion"]["labels"], report["confusion"]["counts"]
+    header = [_heading(label) for label in labels]
+    print_table("People (rows) and the judge", ["", *header], [(a, *b) for a, b in zip(labels, counts, strict=True)])
+    if ceiling:
+        _print_figures("Raters", {" and ".join(pair["raters"]): pair for pair in ceiling["pairs"]})
+    if "groups" in report:
+        _print_figures(f"By {report['by']}", {**report["groups"], "(mean)": report["group_mean"]})
+    if members := report.get("members"):
+        title = "Each judge alone, unfitted" + (f": the mean over {report['by']}" if "by" in report else "")
+        _print_figures(title, {name: {**each, **each.get("group_mean", {})} for name, each in members.items()})
+    if fit and "escalated_share" in fit:
+        print(f"The cascade passes {fit['escalated_share']:.1%} of the rows to its second stage.\n")
+    _print_disagreements(report["disagreements"][:DISAGREEMENTS_SHOWN])
+    for line in (*report["notes"], report["verdict"]):
+        print(plain(line))
+
+
+def _heading(label: str) -> str:
+    from rich.markup import escape
+
+    return escape(plain(label, 24))
+
+
+def _print_figures(title: str, reports: dict[str, dict[str, Any]]) -> None:
+    names = [name for name in FIGURES if any(name in each for each in reports.values())]
+    rows = [
+        (label, each.get("n", ""), each.get("left_out", ""), *(number(each.get(name)) for name in names))
+        for label, each in reports.items()
+    ]
+    print_table(title, ["", "n", "left out", *names], rows)
+    for label, each in reports.items():
+        if "problem" in each:
+            print(plain(f"{label}: {each['problem']}"), end="\n\n")
+
+
+def _print_disagreements(rows: list[dict[str, Any]]) -> None:
+    if rows:
+        print("Worst disagreements")
+    for row in rows:
+        print(" ", plain(f"{row['where']}: people {row['human']}, judge {row['judge']}"))
+        for part in ("question", "response", "response_a", "response_b", "rationale"):
+            if part in row:
+                print(f"    {part}: {plain(row[part], 300 if part == 'rationale' else 100)}")
+    print(end="\n" * bool(rows))

@@ -1,0 +1,12 @@
+from .auditing.auditor import aaudit as aaudit
+from .auditing.auditor import audit as audit
+from .auditing.auditor import audit_config as audit_config
+from .auditing.report import AuditReport as AuditReport
+from .calibration import calibrate as calibrate
+from .calibration import save_fit as save_fit
+from .calibration import save_report as save_report
+from .diffs import diff as diff
+from .hacking.monitor import Monitor as Monitor
+from .hacking.watching import HackingReport as HackingReport
+from .hacking.watching import HackingWatch as HackingWatch
+from .hacking.watching import hacking_signs as hacking_signs

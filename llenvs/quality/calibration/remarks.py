@@ -1,0 +1,62 @@
+"""What a report says besides its figures: the rows to read first, and what the verdict does not tell."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from llenvs.core.judge.templates import as_text
+from llenvs.errors import InputError
+from llenvs.inference.types import render_messages
+from llenvs.quality.calibration.assessing import People
+from llenvs.quality.calibration.figures import FEWEST_CLUSTERS
+from llenvs.quality.calibration.scales import Numbers
+from llenvs.quality.calibration.sources import Verdicts
+from llenvs.quality.calibration.table import Table, cell
+from llenvs.runs.scoring import Columns
+from llenvs.text import well_formed
+
+DISAGREEMENTS = 10
+LONGEST_TEXT = 4000
+ENOUGH_ROWS = 50
+
+
+def disagreements(
+    table: Table, people: People, judge: Numbers, verdicts: Mapping[str, Verdicts], columns: Columns
+) -> list[dict[str, Any]]:
+    shown = {name: table.first_of(name) for name in ("id", "question", "response", "response_a", "response_b")}
+    for role in ("question", "response"):
+        with suppress(InputError):  # A text that cannot be found is only not shown.
+            shown[role] = table.find(role, getattr(columns, role))
+    found = []
+    for row in people.worst(judge, DISAGREEMENTS):
+        texts = {role: cell(table.rows[row], name, table.source.columns) for role, name in shown.items() if name}
+        reasons = [each.rationales[row] for each in verdicts.values() if each.rationales]
+        texts["rationale"] = "\n\n".join(dict.fromkeys(as_text(reason) for reason in reasons if reason)) or None
+        labels = {"human": people.scale.name(people.label[row]), "judge": people.scale.name(judge[row])}
+        found.append({"where": table.where(row), **labels, **{k: _text(v) for k, v in texts.items() if v is not None}})
+    return found
+
+
+def remarks(report: Mapping[str, Any]) -> list[str]:
+    notes, lead = [], report["baseline"]["advantage_interval"]
+    if report["n"] < ENOUGH_ROWS:
+        notes.append(f"{report['n']} rows are few. Label {ENOUGH_ROWS} to 100 before you rely on this.")
+    if not report["intervals"]:
+        notes.append(f"There are no intervals, as {report['clustered_by']!r} has under {FEWEST_CLUSTERS} values.")
+    if report["passed"] and lead and lead[0] <= 0:
+        notes.append("The lead over the baseline is within the noise. More labels would settle it.")
+    if unjudged := report["left_out_because"].get("no verdict"):
+        notes.append(f"{unjudged} rows with no verdict are left out, which flatters a judge that fails on hard ones.")
+    if report["kind"] in ("scores", "binary") and "kendall" not in report:
+        notes.append("The judge gives one score only, so there is no correlation to report.")
+    if not report["passed"] and not report["fit"] and report["intervals"].get("kendall", [0])[0] > 0:
+        notes.append("It does rank as people do, in part. Check --judge-scale, or try --fit to remove its offset.")
+    if failing := [name for name, group in report.get("groups", {}).items() if group.get("passed") is False]:
+        notes.append(f"The judge fails on {len(failing)} of {len(report['groups'])} groups: {', '.join(failing)}.")
+    return notes
+
+
+def _text(value: Any) -> str:
+    chat = isinstance(value, list) and value and all(isinstance(turn, Mapping) and "role" in turn for turn in value)
+    text = well_formed(render_messages(value) if chat else as_text(value))
+    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "…"

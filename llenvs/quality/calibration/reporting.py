@@ -1,0 +1,225 @@
+"""From a file or a run to a report."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from llenvs.core.judge import Judge
+from llenvs.errors import InputError, check_choice
+from llenvs.files import ListRows, Rows, read_rows
+from llenvs.quality.calibration.assessing import People, mean_figures
+from llenvs.quality.calibration.fitting import FOLDS, FitKind, Fitter, panel_mean
+from llenvs.quality.calibration.reading import read_ratings, read_verdicts, verdict_label
+from llenvs.quality.calibration.remarks import disagreements, remarks
+from llenvs.quality.calibration.scales import NO_VERDICT, Numbers, Scale, checked_ends, find_scale, read_label
+from llenvs.quality.calibration.sources import RUN_LABELS, Questioner, RunRows, Verdicts, judges_to_ask
+from llenvs.quality.calibration.table import Table
+from llenvs.runs import Observer
+from llenvs.runs.scoring import Columns
+from llenvs.runs.stored import is_store
+
+Report: TypeAlias = dict[str, Any]
+"""Plain JSON, as docs/calibration.md describes it."""
+
+MOST_GROUPS = 100
+
+
+def calibrate(
+    source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+    human: str | Sequence[str] = (),
+    judge: str | Sequence[str] | Judge | Sequence[Judge] = (),
+    *,
+    where: str | Iterable[str] = (),
+    by: str | None = None,
+    cluster: str | None = None,
+    scale: Sequence[float] | None = None,
+    judge_scale: Sequence[float] | None = None,
+    classes: Sequence[Any] | None = None,
+    probabilities: Literal["expected", "likeliest"] = "expected",
+    missing: Literal["skip", "wrong", "tie"] = "skip",
+    fit: FitKind | None = None,
+    columns: Columns = Columns(),
+    rationale: str | None = None,
+    observers: Sequence[Observer] = (),
+) -> Report:
+    """How well a judge agrees with people. The report's `passed` is the verdict.
+
+    Args:
+        source: A file, rows, or a run, whose columns are its signals and the labels from `llenvs view`.
+        human: The column of people's labels, or one for each rater.
+        judge: The column of recorded verdicts, or a judge to ask. Several make a panel.
+        where: Row filters, such as "model!=Human".
+        by: A column whose values each get their own figures, and their own fit.
+        cluster: The column whose rows are resampled and held out together. Unset: the question, or else an id.
+        scale: People's lowest and highest score. `judge_scale` is the recorded judge's, if it differs.
+        classes: Every label that there is, to read them as categories.
+        probabilities: What to take from a verdict that lists each score's probability.
+        missing: Whether a row with no verdict is left out, counts as wrong, or counts as a tie.
+        fit: What to fit. The figures are then those of the fitted judge, cross-validated.
+    """
+    check_choice("probabilities setting", probabilities, ["expected", "likeliest"])
+    check_choice("missing setting", missing, ["skip", "wrong", "tie"])
+    if fit is not None:
+        check_choice("fit", fit, ["mapping", "panel", "cascade"])
+    humans, named = _listed(human), _listed(judge)
+    judges = judges_to_ask(named, fit) if not all(isinstance(each, str) for each in named) else []
+    rows = _open(source, humans, fit)
+    if isinstance(rows, RunRows):
+        humans, named, scale = humans or [RUN_LABELS], named or rows.judges, scale or rows.ends
+    if not humans or not named:
+        raise InputError("Name people's labels with --human, and the judge with --judge-column, --config or --model.")
+    table, notes = Table(rows, _listed(where)), list[str]()
+
+    raters = {name: [*map(read_label, cells)] for name, cells in table.spread("human", humans, lists=True).items()}
+    verdicts = {} if judges else _recorded(table, named, rationale)
+    if repeated := raters.keys() & verdicts.keys():
+        raise InputError(f"{repeated.pop()!r} is both people's label and the judge's. Name another column.")
+    said = (read_label(cell) for each in verdicts.values() for cell in each.cells if not isinstance(cell, list))
+    found = find_scale(chain(*raters.values()), said, scale, classes)
+    if (
+        missing != "skip"
+        and found.kind not in {"wrong": ("binary", "pairwise", "classes"), "tie": ("pairwise",)}[missing]
+    ):
+        raise InputError(f"--missing {missing} does not apply to labels of {found}. Leave it out.")
+    ratings = read_ratings(table, raters, found, notes)
+    question = None if cluster and not columns.question else table.find("question", columns.question, required=False)
+    clustered_by, clusters = table.clusters(cluster, question)
+    people = People(found, list(raters), ratings, found.consensus(ratings), clusters, _groups(table, by))
+    everyone = np.ones(len(table), bool)
+    labelled, left_out = people.left_out(everyone)
+    people.check(labelled, left_out)
+    fitter = fit and Fitter(fit, [each.name for each in judges] or _short_names(verdicts), found)
+
+    if judges:
+        questioner = Questioner(table, np.flatnonzero(labelled).tolist(), columns, found)
+        verdicts = questioner.ask(judges, fit == "mapping", observers)
+    elif judge_scale is not None:
+        ends = checked_ends(judge_scale, "--judge-scale")
+        verdicts = {name: each._replace(ends=ends) for name, each in verdicts.items()}
+    scores = np.column_stack([_scores(table, *each, found, probabilities, notes) for each in verdicts.items()])
+    combined, fitted = _fitted(fitter, people, scores, by) if fitter else (_combined(scores, found), None)
+    combined = _filled(combined, people, missing)
+
+    report: Report = {
+        "source": table.name,
+        "human": ", ".join(humans),
+        "judge": next(iter(verdicts)) if len(verdicts) == 1 else f"{fit or 'panel'} of {len(verdicts)}",
+        "kind": found.kind,
+        "scale": [found.low, found.high] if found.numeric else list(found.names.values()),
+        "scale_known": found.given,
+        "filtered_out": len(rows) - len(table),
+        "clustered_by": clustered_by,
+        **people.assess(combined, everyone),
+        "confusion": people.confusion(combined),
+        "ceiling": people.ceiling(),
+        "fit": fitted,
+    }
+    if by:
+        report |= {"by": by, **_by_group(people, combined)}
+    if fit or len(verdicts) > 1:
+        alone = zip(verdicts, scores.T, strict=True)
+        report["members"] = {name: _member(people, _filled(each, people, missing), by) for name, each in alone}
+    report["disagreements"] = disagreements(table, people, combined, verdicts, columns)
+    return report | {"notes": notes + remarks(report)}
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+def _open(source: Any, humans: Sequence[str], fit: str | None) -> Rows:
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, Rows) else ListRows(source, "rows")
+    if is_store(source):
+        labelled = not humans or any(name.partition(".")[0] == RUN_LABELS for name in humans)
+        return RunRows(source, labelled, unmapped=fit == "mapping")
+    return read_rows(source)
+
+
+def _recorded(table: Table, names: Sequence[str], rationale: str | None) -> dict[str, Verdicts]:
+    columns = table.spread("judge", names, lists=False)
+    if isinstance(table.source, RunRows):
+        return {name: table.source.verdicts(table, name, cells) for name, cells in columns.items()}
+    usual = "rationale", "judge_rationale", "explanation", "reasoning", "reason", "judge_response", "feedback"
+    column = table.find("rationale", rationale) if rationale else table.first_of(*usual)
+    rationales = table.cells(column) if column else None
+    return {name: Verdicts(cells, None, rationales) for name, cells in columns.items()}
+
+
+def _short_names(columns: Iterable[str]) -> list[str]:
+    """Without the column that they are all nested in, as the judges themselves would be named."""
+    parts = [column.partition(".") for column in columns]
+    nested = len({outer for outer, _, _ in parts}) == 1 and all(inner for _, _, inner in parts)
+    return [inner if nested else outer + dot + inner for outer, dot, inner in parts]
+
+
+def _groups(table: Table, by: str | None) -> dict[str, Any]:
+    names = np.array(table.names(table.find("group", by)) if by else [""] * len(table), object)
+    if len(distinct := dict.fromkeys(names)) > MOST_GROUPS:
+        raise InputError(f"{by!r} has {len(distinct)} values, and --by takes {MOST_GROUPS}. Did you mean --cluster?")
+    return {name: names == name for name in distinct}
+
+
+def _scores(table: Table, name: str, verdicts: Verdicts, scale: Scale, probabilities: str, notes: list[str]) -> Numbers:
+    labels, (low, high) = [], verdicts.ends or (scale.low, scale.high)
+    for row, cell in enumerate(verdicts.cells):
+        try:
+            labels.append(verdict_label(cell, low, probabilities))
+            if isinstance(cell, list | tuple) and (not scale.numeric or len(cell) != high - low + 1):
+                raise InputError(f"{len(cell)} probabilities do not fit a scale of {scale}. State it with --scale.")
+        except InputError as error:
+            raise InputError(f"{table.where(row)}: {error}") from None
+    return read_verdicts(name, labels, scale, verdicts.ends, notes)
+
+
+def _combined(scores: Numbers, scale: Scale) -> Numbers:
+    if scores.shape[1] == 1:
+        return scores[:, 0]
+    return scale.consensus(scores) if scale.kind == "classes" else panel_mean(scores, np.ones(scores.shape[1]))
+
+
+def _filled(judge: Numbers, people: People, missing: str) -> Numbers:
+    scale = people.scale
+    wrong = scale.low + scale.high - people.label if scale.kind == "binary" else NO_VERDICT
+    return np.where(np.isnan(judge), {"skip": np.nan, "wrong": wrong, "tie": 0.5}[missing], judge)
+
+
+def _fitted(fitter: Fitter, people: People, scores: Numbers, by: str | None) -> tuple[Numbers, Report]:
+    shares, human = people.scale.share(scores), people.scale.share(people.label)
+    predicted, passed_on, fits = np.full(len(human), np.nan), np.zeros(len(human)), {}
+    for name, group in people.groups.items():
+        rows = group & np.isfinite(human)
+        try:
+            predicted[rows], passed_on[rows] = fitter.cross_validate(shares[rows], human[rows], people.clusters[rows])
+        except InputError as error:
+            raise InputError(f"In {by} {name!r}: {error}" if by else str(error)) from None
+        fits[name] = fitter.fit(shares[rows], human[rows]).as_values()
+    fitted: Report = {"kind": fitter.kind, "folds": FOLDS, "calibration": {"groups": fits} if by else fits[""]}
+    if fitter.kind == "cascade":
+        fitted["escalated_share"] = round(float(passed_on[np.isfinite(human)].mean()), 10)
+    return people.scale.from_share(predicted), fitted
+
+
+def _by_group(people: People, judge: Numbers) -> Report:
+    groups: dict[str, Report] = {}
+    for name, rows in people.groups.items():
+        try:
+            groups[name] = replace(people, groups={name: rows}).assess(judge, rows)
+        except InputError as error:
+            usable, left_out = people.left_out(rows, judge)
+            groups[name] = {"n": int(usable.sum()), "left_out": sum(left_out.values()), "problem": str(error)}
+    assessed = [group for group in groups.values() if "problem" not in group]
+    return {"groups": groups, "group_mean": {"groups": len(assessed), **mean_figures(assessed)}}
+
+
+def _member(people: People, judge: Numbers, by: str | None) -> Report:
+    """One judge alone, and with no fit."""
+    found = people.figures(judge, np.ones(len(judge), bool))
+    if by:
+        found["groups"] = {name: people.figures(judge, rows) for name, rows in people.groups.items()}
+        found["group_mean"] = mean_figures(list(found["groups"].values()))
+    return found

@@ -1,0 +1,154 @@
+"""Verdicts that no file records: those of a judge that is asked now, and those stored in a run."""
+
+import os
+import sqlite3
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from llenvs.adapters.layout import Layout
+from llenvs.core.failures import FailureMonitor
+from llenvs.core.inputs import split_transcript
+from llenvs.core.judge import Judge, JudgeCascade, JudgePanel
+from llenvs.core.judge.calibration import UNMAPPED
+from llenvs.core.judge.comparing import Comparer
+from llenvs.core.reward import Signal, SignalBundle
+from llenvs.errors import InputError
+from llenvs.files import ListRows
+from llenvs.quality.calibration.scales import Scale
+from llenvs.quality.calibration.table import Table
+from llenvs.runs import Observer, Progress
+from llenvs.runs.scoring import Columns, Recorded
+from llenvs.runs.stored import StoredRun
+from llenvs.store import SignalRecord
+from llenvs.store.labels import read_labels
+from llenvs.text import after_thinking
+
+RUN_LABELS = "human"
+FIRST_BATCH, LARGEST_BATCH = 8, 1024
+
+
+class Verdicts(NamedTuple):
+    """One judge's. `ends` is its own scale, where that is known."""
+
+    cells: Sequence[Any]
+    ends: tuple[float, float] | None = None
+    rationales: Sequence[Any] | None = None
+
+
+def judges_to_ask(given: Judge | Sequence[Judge], fit: str | None) -> list[Judge]:
+    """To fit a panel or a cascade, each of its members must judge every row."""
+    judges: list[Any] = list(given) if isinstance(given, Sequence) else [given]
+    if len(judges) == 1 and fit == "panel" and isinstance(judges[0], JudgePanel):
+        judges = list(judges[0].judges)
+    elif len(judges) == 1 and fit == "cascade" and isinstance(judges[0], JudgeCascade):
+        judges = list(judges[0].stages)
+    for each in judges:
+        if not isinstance(each, Judge):
+            raise InputError(f"{each!r:.60} is no judge. Record its scores in a column, and name that.")
+    if not judges or len({each.name for each in judges}) < len(judges):
+        raise InputError("Give at least one judge, and each a name of its own.")
+    return judges
+
+
+class Questioner:
+    """Puts a table's labelled rows to judges. Every row is checked before any call is paid for."""
+
+    def __init__(self, table: Table, rows: Sequence[int], columns: Columns, scale: Scale) -> None:
+        if scale.kind == "classes":
+            raise InputError(f"A judge gives scores or picks winners, and these labels are {scale}. Use numbers.")
+        self._size, self._rows, self._pairwise = len(table), rows, scale.kind == "pairwise"
+        question = table.find("question", columns.question)
+        if self._pairwise:
+            sides = [table.find("response", f"{columns.response or 'response'}_{side}") for side in "ab"]
+        else:
+            sides = [table.find("response", columns.response, required=False, taken=[question])]
+        reference = table.find("reference", columns.reference, required=False, taken=[question, *sides])
+        layout, self._items = Layout(question, reference, final_turn="drop" if sides[0] else "keep"), []
+        for row in rows:
+            try:
+                cells = table.rows[row]
+                asked, truth = layout.read(cells)
+                if sides[0]:
+                    texts = asked, *(Recorded(side).action(cells) for side in sides)
+                elif isinstance(asked, str):
+                    raise InputError("there is no response, and no chat to judge whole. Name the response column.")
+                self._items.append((*(texts if sides[0] else split_transcript(asked)), truth, cells))
+            except InputError as error:
+                raise InputError(f"{table.where(row)}: {error}") from None
+
+    def ask(self, judges: Sequence[Judge], unmapped: bool, observers: Sequence[Observer]) -> dict[str, Verdicts]:
+        for judge in judges:
+            if self._pairwise != getattr(judge, "can_compare", False):
+                labels, wanted = ("pairwise", "pairwise") if self._pairwise else ("scores", "pointwise")
+                raise InputError(f"These labels are {labels}, so {judge.name!r} must be a {wanted} judge.")
+        found, done, monitor = {}, 0, FailureMonitor()
+        for judge in judges:
+            cells, rationales = [None] * self._size, [None] * self._size
+            start, size = 0, len(self._rows) if judge.needs_groups else FIRST_BATCH
+            while items := self._items[start : start + size]:
+                signals, verdicts = self._judge(judge, items, unmapped)
+                monitor.check(SignalBundle((signal,)) for signal in signals)
+                for row, signal, verdict in zip(self._rows[start:], signals, verdicts, strict=False):
+                    cells[row], rationales[row] = verdict, _rationale(signal)
+                start, size, done = start + size, min(size * 2, LARGEST_BATCH), done + len(items)
+                for observer in observers:
+                    observer(Progress(done, len(judges) * len(self._rows), ()))
+            found[judge.name] = Verdicts(cells, judge.reward_range, rationales)
+        return found
+
+    def _judge(self, judge: Judge, items: Sequence[Any], unmapped: bool) -> tuple[list[Signal], list[Any]]:
+        *texts, rows = zip(*items, strict=True)
+        if self._pairwise and isinstance(judge, Comparer):
+            comparisons = judge.compare_batch(*texts, rows=rows)
+            return [each.signal for each in comparisons], [each.winner for each in comparisons]
+        signals = judge.score_batch(*texts, rows=rows)
+        return signals, [_score(signal, unmapped) for signal in signals]
+
+
+class RunRows(ListRows):
+    """A run's episodes, with a column for each signal. Where people's labels are read, only those that have one."""
+
+    def __init__(self, path: str | os.PathLike[str], labelled: bool, unmapped: bool) -> None:
+        with closing(StoredRun(path)) as run:
+            self.judges = run.judges
+            labels, self.ends = _labels(run.connection) if labelled else ({}, None)
+            if labelled and not labels:
+                raise InputError(f"{path} has no labels yet. Add them with `llenvs view`, or name a signal as --human.")
+            episodes = [run.episode(last) for last in labels or run.last_steps()]
+        self._episodes = [episode.last.episode for episode in episodes]
+        rows = [
+            {signal.name: _score(signal, unmapped) for signal in episode.last.signals}
+            | {"rationale": {signal.name: _rationale(signal) for signal in episode.last.signals}}
+            | {"question": episode.question, "response": episode.answer.text, "reference": episode.last.reference}
+            | {"environment": episode.last.environment, RUN_LABELS: labels.get(episode.id)}
+            for episode in episodes
+        ]
+        super().__init__(rows, str(path))
+
+    def where(self, index: int) -> str:
+        return self._episodes[index]
+
+    def verdicts(self, table: Table, name: str, cells: Sequence[Any]) -> Verdicts:
+        normalized = all(0 <= each <= 1 for each in cells if isinstance(each, int | float))
+        return Verdicts(cells, (0.0, 1.0) if normalized else None, [row["rationale"].get(name) for row in table.rows])
+
+
+def _labels(connection: sqlite3.Connection) -> tuple[dict[int, dict[str, float]], tuple[float, float] | None]:
+    by_step: dict[int, dict[str, float]] = defaultdict(dict)
+    labels = read_labels(connection)
+    for label in labels:
+        by_step[label.step][label.rater] = label.value
+    return by_step, (labels[0].low, labels[0].high) if labels else None
+
+
+def _score(signal: Signal | SignalRecord, unmapped: bool) -> Any:
+    """A new mapping takes the place of the old, so it is fitted to the scores from before that."""
+    if signal.failed:
+        return None
+    return (signal.metadata or {}).get(UNMAPPED, signal.reward) if unmapped else signal.reward
+
+
+def _rationale(signal: Signal | SignalRecord) -> Any:
+    return (signal.metadata or {}).get("rationale") or after_thinking(signal.feedback or "").strip()

@@ -1,0 +1,86 @@
+// Building blocks. Text only ever becomes a text node, so nothing that a model wrote is read as markup.
+
+const SVG_TAGS = new Set(["svg", "g", "rect", "line", "path", "circle", "text"]);
+
+/** h("div.card", {onclick}, ...children). Children may be nested lists; null and false are dropped. */
+function h(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  node.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key === "style") Object.assign(node.style, value);
+    else if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
+    else if (value != null && value !== false) node.setAttribute(key, value);
+  }
+  return fill(node, children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return node;
+}
+
+/** A node that is filled when `work` gives its content, or says why not. */
+function later(work, node = h("div.stack", h("p.notice", "Loading…"))) {
+  const turn = (node.turn = Symbol());
+  const show = (content) => node.turn === turn && fill(node, content);
+  work.then(show, (error) => show(h("p.notice.bad", { role: "alert" }, error.message)));
+  return node;
+}
+
+const fixed = (value, digits = 3) => (value == null ? "–" : value.toFixed(digits).replace(/^-(?=[0.]*$)/, ""));
+const brief = (value) => String(Number(value.toPrecision(3)));
+const count = (value) => value.toLocaleString("en-US");
+const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
+const dollars = (value) => (value == null ? "–" : `$${value.toFixed(value < 1 ? 4 : 2)}`);
+const span = (ends, format = fixed) => (ends ? `${format(ends[0])} to ${format(ends[1])}` : "–");
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+const tint = (colour, share) => `color-mix(in srgb, var(--${colour}) ${Math.round(100 * share)}%, transparent)`;
+
+const card = (title, note, ...content) =>
+  h("section.card.stack", h("div.row", h("h2", title), note && h("span.soft.end", note)), content);
+
+const tile = (title, value, note) => h("div.card.stack.tile", h("h3", title), h("b", value), h("span.soft", note));
+
+const textBlock = (title, value) =>
+  value != null && h("div.stack.tight", h("h3", title), h("pre.text", { tabindex: 0 }, asText(value)));
+
+const fold = (title, ...content) => h("details", h("summary", title), h("div.stack", content));
+
+const table = (columns, rows) =>
+  h("div.scroll", h("table",
+    h("thead", h("tr", columns.map((column) => h("th", column)))),
+    h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell))))),
+  ));
+
+function scoreBadge(value, failed) {
+  if (failed) return h("span.pill.bad", "failed");
+  const share = Math.min(Math.max(value, 0), 1);
+  const background = value == null ? "none" : tint(share < 0.5 ? "bad" : "good", 0.05 + 0.4 * Math.abs(share - 0.5));
+  return h("span.score", { style: { background } }, fixed(value, 2));
+}
+
+/** The address's fragment holds the page's state, so that Back and reloading work. */
+const place = {
+  get: (key) => new URLSearchParams(location.hash.slice(1)).get(key),
+  link(tab, more = {}) {
+    const environment = place.get("environment");
+    return `#${new URLSearchParams({ tab, ...(environment !== null && { environment }), ...more })}`;
+  },
+  note(changes) {
+    const state = new URLSearchParams(location.hash.slice(1));
+    for (const [key, value] of Object.entries(changes)) value ? state.set(key, value) : state.delete(key);
+    history.replaceState(null, "", `#${state}`);
+  },
+};
+
+/** What each key does on the open tab. */
+let keys = {};
+addEventListener("keydown", (event) => {
+  const typing = event.target.matches("input, select") && event.key !== "Escape";
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, event.key)) return;
+  event.preventDefault();
+  keys[event.key](event);
+});

@@ -1,0 +1,38 @@
+// Where the data comes from: the server, or the page itself if it was written with --html.
+
+const embedded = JSON.parse(document.getElementById("data").textContent);
+
+async function ask(name, question = {}) {
+  if (embedded) return offline[name](question);
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(question) };
+  const reply = await fetch(name, options).catch(() => {
+    throw new Error("The viewer has stopped. Run llenvs view again, and open the address that it prints.");
+  });
+  if (!reply.ok) throw new Error(await reply.text());
+  return reply.json();
+}
+
+const PAGE = 50;
+const held = (name) => embedded.environments.find((each) => each.name === name);
+
+const offline = {
+  run: () => embedded.run,
+  summary: () => embedded.summary,
+  charts: ({ environment }) => held(environment).charts,
+  episode({ step }) {
+    if (!embedded.episodes[step]) throw new Error("This report does not hold that episode. Open the run with llenvs view.");
+    return embedded.episodes[step];
+  },
+  episodes({ environment, text, failed, ranges, sort, descending, offset }) {
+    const { rows, signals, whole } = held(environment);
+    const texts = (row) => embedded.episodes[row.step].turns.flatMap((turn) =>
+      [turn.episode, turn.prompt, turn.response, ...turn.signals.flatMap((signal) => [signal.feedback, signal.error])]);
+    const kept = rows
+      .filter((row) => row.failed || !failed)
+      .filter((row) => ranges.every(([name, least, beyond]) => row[name] != null && row[name] >= least && row[name] < beyond))
+      .filter((row) => !text || texts(row).some((each) => each?.toLowerCase().includes(text.toLowerCase())))
+      .sort((a, b) => (a[sort] == null) - (b[sort] == null) || (a[sort] - b[sort]) * (descending ? -1 : 1));
+    const note = rows.length < whole && `This report holds ${count(rows.length)} of the ${count(whole)} episodes.`;
+    return { count: kept.length, signals, rows: kept.slice(offset, offset + PAGE), note };
+  },
+};

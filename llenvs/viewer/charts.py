@@ -1,0 +1,99 @@
+"""The numbers behind an environment's plots. A failed judgment is in none of them but the failures."""
+
+import sqlite3
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llenvs.runs.score_table import ScoreTable
+
+CHECKER = "correctness"
+BINS = 20
+MOST_PERIODS, FEWEST_IN_PERIOD = 48, 25
+
+Numbers = NDArray[np.float64]
+
+
+def charts(db: sqlite3.Connection, environment: str, table: ScoreTable, judges: list[str]) -> dict[str, Any]:
+    judged = [name for name in judges if name in table.signals and name != CHECKER and CHECKER in table.signals]
+    return {
+        "signals": list(table.signals),
+        "histograms": [
+            {"signal": name, **_histogram(scores)}
+            for name, scores in [*table.signals.items(), (None, table.totals)]
+            if np.isfinite(scores).any()
+        ],
+        "over_time": _over_time(table),
+        "against_checker": [
+            {"signal": name, **found}
+            for name in judged
+            if (found := _against_checker(table.signals[name], table.signals[CHECKER]))
+        ],
+        "failures": _failures(db, environment),
+    }
+
+
+def _histogram(scores: Numbers) -> dict[str, Any]:
+    scores, total = scores[np.isfinite(scores)], len(scores)
+    edges = _edges(scores)
+    return {"edges": edges.tolist(), "counts": np.histogram(scores, edges)[0].tolist(), "left_out": total - len(scores)}
+
+
+def _edges(scores: Numbers) -> Numbers:
+    """Bins centred on the scale's ends, and on each step of a short scale, so that no score falls on an edge."""
+    low, high = min(np.floor(scores.min() * 2) / 2, 0), max(np.ceil(scores.max() * 2) / 2, 1)
+    sample = (scores[:2000] - low) / (high - low)
+    steps = next((n for n in range(8, BINS) if np.allclose(sample * n, np.round(sample * n), atol=1e-4)), BINS)
+    edges: Numbers = low + (np.arange(steps + 2) - 0.5) * (high - low) / steps
+    return edges
+
+
+def _over_time(table: ScoreTable) -> dict[str, Any] | None:
+    """Means over equal numbers of episodes, in the order in which they finished."""
+    count = min(MOST_PERIODS, len(table) // FEWEST_IN_PERIOD)
+    if count < 2:
+        return None
+    periods = np.array_split(np.argsort(table.times, kind="stable"), count)
+    return {
+        "episodes": np.cumsum([len(rows) for rows in periods]).tolist(),
+        "times": [float(table.times[rows[-1]]) for rows in periods],
+        "failed": [float(table.failed[rows].mean()) for rows in periods],
+        "signals": {name: [_mean(scores[rows]) for rows in periods] for name, scores in table.signals.items()},
+    }
+
+
+def _against_checker(judge: Numbers, checker: Numbers) -> dict[str, Any] | None:
+    both = np.isfinite(judge + checker)
+    if not both.any():
+        return None
+    edges = _edges(judge[both])
+    right, wrong = np.sort(judge[both & (checker >= 1)]), np.sort(judge[both & (checker < 1)])
+    middle = float(edges[0] + edges[-1]) / 2
+    below = np.searchsorted(wrong, right, "left").sum() + np.searchsorted(wrong, right, "right").sum()
+    return {
+        "edges": edges.tolist(),
+        "right": np.histogram(right, edges)[0].tolist(),
+        "wrong": np.histogram(wrong, edges)[0].tolist(),
+        "auc": float(below / (2 * len(right) * len(wrong))) if len(right) and len(wrong) else None,
+        "middle": middle,
+        "wrong_but_high": int((wrong >= middle).sum()),
+        "right_but_low": int((right < middle).sum()),
+        "left_out": int((~both).sum()),
+    }
+
+
+def _failures(db: sqlite3.Connection, environment: str) -> list[dict[str, Any]]:
+    """The commonest errors, on any turn."""
+    rows = db.execute(
+        """SELECT name, signals.failed, substr(error, 1, 300), count(*), min(step) FROM signals
+        CROSS JOIN steps ON id = step WHERE (signals.failed OR error IS NOT NULL) AND environment = ?
+        GROUP BY 1, 2, substr(error, 1, 60) ORDER BY 4 DESC LIMIT 8""",
+        (environment,),
+    )
+    return [dict(zip(("signal", "failed", "error", "count", "step"), row, strict=True)) for row in rows]
+
+
+def _mean(scores: Numbers) -> float | None:
+    scores = scores[np.isfinite(scores)]
+    return float(scores.mean()) if len(scores) else None

@@ -1,0 +1,224 @@
+"""All that the page asks of a run."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from llenvs.errors import InputError, check_choice
+from llenvs.runs.score_table import ScoreTable, environments, read_scores
+from llenvs.runs.stored import StoredRun
+from llenvs.runs.summary import Summary, summarize
+from llenvs.store import StoreError
+from llenvs.store.labels import Label, read_labels, remove_label, write_label
+from llenvs.store.parts import find_parts
+from llenvs.store.reading import read_meta, read_step
+from llenvs.store.schema import FILE_NAME, locate
+from llenvs.text import opens_thinking, well_formed, without_thinking
+from llenvs.viewer.charts import charts
+
+PAGE = 50
+EXCERPT, SHORT_OPENING = 160, 30
+
+
+class Query(BaseModel):
+    """Which episodes to list. A column is `step`, `turns`, `total`, or `signal:NAME`."""
+
+    environment: str
+    text: str = ""
+    failed: bool = False
+    ranges: list[tuple[str, float, float]] = []
+    """Each is a column, the least value, and one past the greatest."""
+    sort: str = "step"
+    descending: bool = False
+    offset: int = 0
+
+
+class RunReader:
+    """Safe for threads. Scores are read once. `describe`, which the page calls as it loads, notices new ones."""
+
+    def __init__(self, path: str | os.PathLike[str], rater: str = "") -> None:
+        self._run = StoredRun(path)
+        self.path, self.rater = locate(path), rater
+        self._lock, self._summary_lock = threading.RLock(), threading.Lock()
+        self._stamp = self._files_stamp()
+        self._tables: dict[str, ScoreTable] = {}
+        self._charts: dict[str, dict[str, Any]] = {}
+        self._summary: Summary | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._run.close()
+
+    def describe(self) -> dict[str, Any]:
+        if (stamp := self._files_stamp()) != self._stamp:
+            fresh = StoredRun(self.path)  # A connection sees a log's parts as they were when it was opened.
+            with self._summary_lock, self._lock:
+                self._run.close()
+                self._run, self._stamp, self._tables, self._charts, self._summary = fresh, stamp, {}, {}, None
+        with self._open() as run:
+            meta = read_meta(run.connection)
+            return {
+                "name": well_formed(self.path.parent.name if self.path.name == FILE_NAME else self.path.name),
+                "environments": environments(run.connection),
+                "reports": {key: report for key, report in meta.items() if key.startswith("report:")},
+            }
+
+    def summary(self) -> Summary:
+        with self._summary_lock:  # It has a connection of its own, and so runs beside the other calls.
+            self._summary = self._summary or summarize(self.path)
+            return self._summary
+
+    def charts(self, environment: str) -> dict[str, Any]:
+        with self._open() as run:
+            if environment not in self._charts:
+                self._charts[environment] = charts(run.connection, environment, self.table(environment), run.judges)
+            return self._charts[environment]
+
+    def table(self, environment: str) -> ScoreTable:
+        with self._open() as run:
+            if environment not in self._tables:
+                self._tables[environment] = read_scores(run.connection, environment)
+            return self._tables[environment]
+
+    def episodes(self, query: Query) -> dict[str, Any]:
+        table = self.table(query.environment)
+        columns = _columns(table)
+        for name in (query.sort, *(name for name, _, _ in query.ranges)):
+            check_choice("column", name, columns)
+        kept = table.failed.copy() if query.failed else np.ones(len(table), bool)
+        for name, least, beyond in query.ranges:
+            kept &= (columns[name] >= least) & (columns[name] < beyond)
+        if query.text:
+            with self._open() as run:
+                kept &= np.isin(table.steps, _search(run.connection, query.text))
+        rows = np.flatnonzero(kept)
+        rows = rows[np.argsort(columns[query.sort][rows] * (-1 if query.descending else 1), kind="stable")]
+        shown = rows[max(query.offset, 0) :][:PAGE].tolist()
+        return {"count": len(rows), "signals": list(table.signals), "rows": self.lines(table, shown)}
+
+    def lines(self, table: ScoreTable, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """These rows of the table, as the list shows them."""
+        columns, lines = _columns(table), []
+        with self._open() as run:
+            for row in rows:
+                if _exists(run.connection, step := int(table.steps[row])):  # A resumed run replaces failed episodes.
+                    episode = run.episode(step)
+                    line = {name: values[row].item() for name, values in columns.items()}
+                    line |= {"episode": episode.last.episode, "failed": episode.last.failed}
+                    line["failures"] = [signal.name for signal in episode.last.signals if signal.failed]
+                    spoken = without_thinking(episode.answer.text, opened=opens_thinking(episode.question))
+                    lines.append(
+                        line | {"question": episode.question, "response": _excerpt(spoken or episode.answer.text)}
+                    )
+        # Questions often open with the same instructions, which would fill every line.
+        questions = {line["question"] for line in lines}
+        shared = os.path.commonprefix(list(questions)).rfind(" ") + 1 if len(questions) > 1 else 0
+        for line in lines:
+            line["question"] = _excerpt(
+                f"… {line['question'][shared:]}" if shared > SHORT_OPENING else line["question"]
+            )
+        return lines
+
+    def episode(self, step: int) -> dict[str, Any]:
+        """Every turn of the episode that has this step, with every judge call."""
+        with self._open() as run:
+            db = run.connection
+            if not _exists(db, step):
+                raise InputError(f"This run has no step {step}. Reload the page.")
+            query = "SELECT id FROM steps WHERE episode = (SELECT episode FROM steps WHERE id = ?) ORDER BY turn, id"
+            steps = {each: read_step(db, each) for (each,) in db.execute(query, (step,)).fetchall()}
+            return {
+                "labels": [label._asdict() for label in read_labels(db, steps[step].episode)],
+                "turns": [
+                    {**each._asdict(), "signals": [signal._asdict() for signal in each.signals]}
+                    for each in steps.values()
+                ],
+            }
+
+    def to_label(self, environment: str, skipped: Sequence[int], step: int | None) -> dict[str, Any]:
+        """`step`, or the next episode that this rater has yet to label, without any score or feedback.
+
+        The order is shuffled, so that the first labels are a fair sample, and is the same for every rater.
+        """
+        steps = self.table(environment).steps
+        with self._open() as run:
+            labels = read_labels(run.connection)
+            own = [label.step for label in labels if label.rater == self.rater]
+            progress = {"rater": self.rater, "labelled": int(np.isin(steps, own).sum()), "total": len(steps)}
+            progress["scale"] = [labels[0].low, labels[0].high] if labels else None
+            left = steps[(steps == step) if step is not None else ~np.isin(steps, [*own, *skipped])]
+            left = left[np.isin(left, run.last_steps())]
+            if not len(left):
+                return progress
+            episode = run.episode(int(left[_scrambled(left).argmin()]))
+        shown = {
+            "step": episode.id,
+            "name": episode.last.episode,
+            "question": episode.question,
+            "response": episode.answer.text,
+        }
+        return progress | {"episode": shown | {"reference": episode.last.reference}}
+
+    def label(self, step: int, name: str, value: float | None, scale: tuple[float, float]) -> None:
+        """None takes the label back."""
+        with self._open() as run:
+            if not _exists(run.connection, step) or run.episode(step).last.episode != name:
+                raise InputError("The run has changed since this episode was shown. Reload the page.")
+            if value is None:
+                remove_label(run.connection, step, self.rater)
+            else:
+                write_label(run.connection, Label(step, self.rater, value, *scale))
+
+    def _files_stamp(self) -> list[tuple[int, int]]:
+        files = [
+            file.with_name(file.name + end) for file in (self.path, *find_parts(self.path)) for end in ("", "-wal")
+        ]
+        return [(each.st_size, each.st_mtime_ns) for each in (file.stat() for file in files if file.exists())]
+
+    @contextmanager
+    def _open(self) -> Iterator[StoredRun]:
+        try:
+            with self._lock:
+                yield self._run
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot use {self.path}: {error}.") from None
+
+
+def _columns(table: ScoreTable) -> dict[str, NDArray[Any]]:
+    signals = {f"signal:{name}": scores for name, scores in table.signals.items()}
+    return {"step": table.steps, "turns": table.turns, "total": table.totals, **signals}
+
+
+def _search(db: sqlite3.Connection, text: str) -> list[int]:
+    """The steps of the episodes whose name, question, response, feedback or error holds `text`, on any turn."""
+    escaped = well_formed(text).replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+    query = r"""WITH found AS MATERIALIZED (SELECT id FROM texts WHERE text LIKE :text ESCAPE '\')
+        SELECT id FROM steps WHERE episode IN (
+            SELECT episode FROM steps
+            WHERE episode LIKE :text ESCAPE '\' OR prompt_id IN found OR response_id IN found OR id IN (
+                SELECT step FROM signals WHERE feedback_id IN found OR error LIKE :text ESCAPE '\'))"""
+    return [step for (step,) in db.execute(query, {"text": f"%{escaped}%"})]
+
+
+def _exists(db: sqlite3.Connection, step: int) -> bool:
+    return db.execute("SELECT 1 FROM steps WHERE id = ?", (step,)).fetchone() is not None
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(text[: 4 * EXCERPT].split())[:EXCERPT]
+
+
+def _scrambled(steps: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """A hash of each step, so that its place in the order holds while a log grows."""
+    mixed = steps.astype(np.uint64)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed *= np.uint64(multiplier)
+        mixed ^= mixed >> np.uint64(31)
+    return mixed

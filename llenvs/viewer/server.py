@@ -1,0 +1,133 @@
+"""The page's server. It listens on loopback only, and under a secret path that no other site can know."""
+
+import asyncio
+import getpass
+import hmac
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Self
+
+from aiohttp import web
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+
+from llenvs.bridge import run_sync
+from llenvs.errors import InputError, LlenvsError
+from llenvs.text import to_json
+from llenvs.viewer.page import build_page
+from llenvs.viewer.reader import Query, RunReader
+
+LOOPBACK_NAMES = {"127.0.0.1", "localhost"}
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+StepId = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class _Environment(BaseModel):
+    environment: str
+
+
+class _Step(BaseModel):
+    step: StepId
+
+
+class _Labelling(_Environment):
+    skipped: list[StepId] = []
+    step: StepId | None = None
+
+
+class _Label(_Step):
+    name: str
+    value: FiniteFloat | None
+    scale: tuple[FiniteFloat, FiniteFloat]
+
+
+class Viewer:
+    """Serves a run at `url` until it is closed. Use it in a `with` block.
+
+    Args:
+        port: Unset: any that is free.
+        rater: Whose labels are given on the page. Unset: the user's login name.
+    """
+
+    def __init__(self, run: str | os.PathLike[str], *, port: int = 0, rater: str | None = None) -> None:
+        self._reader = reader = RunReader(run, rater or getpass.getuser())
+        self._calls: dict[str, Callable[[bytes], Any]] = {
+            "run": lambda _: reader.describe(),
+            "summary": lambda _: reader.summary(),
+            "charts": lambda body: reader.charts(**dict(_Environment.model_validate_json(body))),
+            "episodes": lambda body: reader.episodes(Query.model_validate_json(body)),
+            "episode": lambda body: reader.episode(**dict(_Step.model_validate_json(body))),
+            "to_label": lambda body: reader.to_label(**dict(_Labelling.model_validate_json(body))),
+            "label": lambda body: reader.label(**dict(_Label.model_validate_json(body))),
+        }
+        self._head_start = ThreadPoolExecutor(2)  # The overview is worked out while the browser opens.
+        self._head_start.submit(reader.summary)
+        self._head_start.submit(lambda: [reader.charts(name) for name in reader.describe()["environments"][:1]])
+        self._secret, self._page = secrets.token_urlsafe(18), build_page()
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except (OSError, OverflowError):
+            raise InputError(f"Cannot listen on port {port}. Choose another, or leave --port out.") from None
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self._secret}/"
+        self._runner = run_sync(self._start(listener))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        run_sync(self._runner.cleanup())
+        self._head_start.shutdown()
+        self._reader.close()
+
+    async def _start(self, listener: socket.socket) -> web.ServerRunner:
+        runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=1)
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        return runner
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        secret, slash, name = request.raw_path.partition("?")[0].removeprefix("/").partition("/")
+        if not self._admits(request, secret):
+            return _reply("Open the whole address that `llenvs view` printed.", "text/plain", 403)
+        if not slash:
+            return web.Response(status=302, headers={**HEADERS, "Location": f"/{self._secret}/"})
+        if not name and request.method in ("GET", "HEAD"):
+            return _reply(self._page, "text/html")
+        # No other site can send JSON without asking first, and that request is refused here.
+        if name not in self._calls or request.method != "POST" or request.content_type != "application/json":
+            return _reply("There is no such page.", "text/plain", 404)
+        try:
+            body = await request.read()
+            return _reply(await asyncio.to_thread(lambda: to_json(self._calls[name](body))), "application/json")
+        except ValidationError as error:
+            return _reply(f"This request is malformed: {error.errors()[0]['msg']}.", "text/plain", 400)
+        except LlenvsError as error:
+            return _reply(str(error), "text/plain", 400)
+
+    def _admits(self, request: web.BaseRequest, secret: str) -> bool:
+        """The host's name is checked against DNS rebinding. Its port is not, so that a tunnel works."""
+        own = f"http://{request.host}"
+        return (
+            hmac.compare_digest(secret.encode(errors="replace"), self._secret.encode())
+            and request.host.partition(":")[0] in LOOPBACK_NAMES
+            and request.headers.get("Origin", own) == own
+        )
+
+
+def _reply(text: str, content_type: str, status: int = 200) -> web.Response:
+    return web.Response(
+        body=text.encode(errors="replace"), status=status, content_type=content_type, charset="utf-8", headers=HEADERS
+    )

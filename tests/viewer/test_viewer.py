@@ -1,0 +1,241 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import closing
+
+import pytest
+
+from llenvs import Action, InputError, IterativeEnvironment, JudgeReward, environment_registry
+from llenvs.inference.errors import BackendError
+from llenvs.quality import calibrate, save_report
+from llenvs.store import connect
+from llenvs.store.labels import read_labels
+from llenvs.testing import JudgeServer, ScriptedBackend
+from llenvs.viewer import Viewer, write_html
+
+MARKUP = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"><!--"
+EPISODES = 60
+
+
+def grade(prompt):
+    if "breaks the judge" in prompt:
+        return BackendError(f"Down. {MARKUP}")
+    return f"Verdict text. {MARKUP} [[{9 if 'sure' in prompt.split() else 2}]]"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """Odd tasks are answered rightly, and scored high. So is task 0, which is wrong. The judge fails on task 2."""
+    folder = tmp_path_factory.mktemp("run")
+    tasks = [{"question": f"What is {n} + 0? {MARKUP}", "answer": n} for n in range(EPISODES)]
+    judge = JudgeReward(ScriptedBackend(grade), "{question} {response}")
+    env = environment_registry.get(tasks, "huggingface", extra_rewards=[judge])
+    texts = [f"I am sure it is <answer>{n}</answer>" if n % 2 else "<answer>-1</answer>" for n in range(EPISODES)]
+    texts[0], texts[2] = f"I am sure of 100%_{MARKUP} <answer>-1</answer>", "This breaks the judge."
+    once = IterativeEnvironment(env, 1, log=folder)
+    once.step_batch([once.reset()[0] for _ in texts], list(map(Action, texts)))
+    env.name = "refined"
+    refining = IterativeEnvironment(env, 3, log=folder)
+    state = refining.step(refining.reset(options={"task_index": 5})[0], Action("<answer>4</answer>")).next_state
+    refining.step(state, Action("<answer>5</answer>"))
+    save_report(calibrate(folder, "correctness", "judge", fit="mapping"), folder)
+    return folder
+
+
+@pytest.fixture
+def run(original, tmp_path):
+    with closing(connect(original)) as source, closing(connect(tmp_path, create=True)) as copy:
+        source.backup(copy)
+    return tmp_path
+
+
+@pytest.fixture
+def viewer(run):
+    with Viewer(run, rater="me") as serving:
+        yield serving
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)):
+        pytest.skip("No Chromium is on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    with closing(browser.new_page(viewport={"width": 1300, "height": 900})) as opened:
+        errors = []
+        opened.set_default_timeout(20_000)
+        opened.on("pageerror", errors.append)
+        yield opened
+        assert not errors
+
+
+@pytest.fixture(params=["served", "written"])
+def address(request, run):
+    if request.param == "served":
+        return request.getfixturevalue("viewer").url
+    write_html(run, run / "report.html")
+    return (run / "report.html").as_uri()
+
+
+def ask(url, body=None, **headers):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json", **headers})
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def a_label(viewer):
+    episode = json.loads(ask(viewer.url + "to_label", {"environment": "refined"})[1])["episode"]
+    return {"step": episode["step"], "name": episode["name"], "value": 1, "scale": [0, 1]}
+
+
+def labels(run):
+    with closing(connect(run)) as connection:
+        return read_labels(connection)
+
+
+def test_a_person_can_inspect_a_run_and_model_text_stays_text(page, address):
+    def listed(count):
+        page.get_by_role("heading", name=f"{count} episode{'s' * (count != 1)}", exact=True).wait_for()
+
+    def stayed_text():
+        assert page.locator("main img, main script").count() == 0
+        assert page.title().endswith("llenvs")
+
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    page.get_by_text(f"Down. {MARKUP}").wait_for()
+    assert page.locator(".tile b").all_inner_texts()[:3] == [f"{(30 + (31 * 8 + 28) / 9) / 59:.3f}", "60", "1.7%"]
+    page.get_by_label("Score over time").locator("path").first.wait_for(state="attached")
+    stayed_text()
+
+    page.get_by_text("1 wrong but scored high").click()
+    listed(1)
+    page.keyboard.press("j")
+    page.get_by_text("Prompt and reply").click()
+    shown = page.locator(".detail pre:visible").all_inner_texts()
+    assert [MARKUP in text for text in shown].count(True) == 5  # Question, response, rationale, prompt and reply.
+    stayed_text()
+
+    page.get_by_role("link", name="Episodes").click()
+    listed(EPISODES)
+    page.get_by_role("button", name="total").click()
+    page.get_by_role("button", name="total ↑").click()
+    page.get_by_role("button", name="total ↓").wait_for()
+    assert page.locator(".list tbody td:last-child").first.inner_text() == "1.89"
+    page.get_by_role("button", name="Next").click()
+    page.get_by_text("51 to 60").wait_for()
+    assert page.locator(".list tbody td:last-child").last.inner_text() == "failed"
+    for text, count in (("%_", 1), ("verdict TEXT", 59), ("no such words", 0)):
+        page.get_by_label("Search").fill(text)
+        listed(count)
+
+    page.get_by_role("link", name="Reports").click()
+    page.get_by_label("Score mapping").locator("path").wait_for(state="attached")
+    assert page.locator(".matrix td").all_inner_texts() == ["28", "1", "1", "30"]
+    stayed_text()
+
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_label("Environment").select_option("refined")
+    page.get_by_label("Score by turn").locator("circle").nth(1).wait_for()
+    assert all(url.startswith(address) for url in requests)
+
+
+def test_labels_are_given_blind_from_the_keyboard_and_calibrate_reads_them(page, viewer, run):
+    replies = []
+    page.on("response", lambda reply: reply.url.endswith("to_label") and replies.append(reply))
+    page.goto(viewer.url + "#tab=label")
+    page.get_by_role("button", name="Wrong or right").click()
+
+    def press(key, labelled):
+        before = page.locator("[data-step]").get_attribute("data-step")
+        page.keyboard.press(key)
+        page.locator(f"[data-step]:not([data-step='{before}'])").wait_for()
+        assert page.locator("main h2").inner_text() == f"{labelled} of {EPISODES} labelled"
+        return before
+
+    first = press("1", 1)
+    press("u", 0)
+    assert (labels(run), press("s", 0)) == ([], first)
+    for labelled in range(1, 14):
+        press("1" if "I am sure" in page.locator("pre").last.inner_text() else "0", labelled)
+    assert not any(word in reply.text() for reply in replies for word in ("Verdict text", "reward", "signal"))
+    found = calibrate(run)
+    assert found["agreement"] == 1
+    assert found["n"] + found["left_out"] == 13
+    assert {label.rater for label in labels(run)} == {"me"}
+
+
+def test_another_site_can_neither_read_nor_label_even_with_the_address(page, viewer, run):
+    attempt = """async ([url, label]) => {
+        const body = JSON.stringify(label), headers = {"Content-Type": "application/json"};
+        await fetch(url + "label", {method: "POST", mode: "no-cors", body}).catch(() => {});
+        const asked = [fetch(url), ...["run", "label"].map(name => fetch(url + name, {method: "POST", headers, body}))];
+        return (await Promise.allSettled(asked)).map(each => each.status);
+    }"""
+    with JudgeServer() as other_site:
+        page.route(other_site.url, lambda route: route.fulfill(body="<p>Another site", content_type="text/html"))
+        page.goto(other_site.url)
+        assert page.evaluate(attempt, [viewer.url, a_label(viewer)]) == ["rejected"] * 3
+    assert not labels(run)
+    page.goto(viewer.url)
+    assert page.evaluate(attempt, [viewer.url, a_label(viewer)]) == ["fulfilled"] * 3
+    assert len(labels(run)) == 1
+
+
+def test_the_server_admits_only_its_own_page(viewer, run):
+    root, label = viewer.url.rsplit("/", 2)[0], a_label(viewer)
+    assert root.startswith("http://127.0.0.1:")
+    assert [ask(url)[0] for url in (viewer.url, viewer.url[:-1], root, f"{root}/guess/")] == [200, 200, 403, 403]
+    assert ask(viewer.url, Host="rebound.invalid")[0] == 403
+    assert ask(viewer.url + "label", label, Origin="http://other.invalid")[0] == 403
+    assert ask(viewer.url + "label", label, **{"Content-Type": "text/plain"})[0] == 404
+    for bad in ({"value": 7}, {"value": "x"}, {"name": "another"}, {"step": 10**6}, {"step": 10**30}):
+        assert ask(viewer.url + "label", label | bad)[0] == 400
+    assert not labels(run)
+    assert ask(viewer.url + "label", label)[0] == 200
+    assert "scale of 0 to 1" in ask(viewer.url + "label", label | {"scale": [1, 5]})[1]
+
+
+def test_reloading_shows_what_a_training_run_has_added(tmp_path):
+    judge = JudgeReward(ScriptedBackend(), log=tmp_path / "train.db")
+    with Viewer(tmp_path / "train.db", rater="me") as viewer:
+        for count in (0, 1, 2):
+            assert json.loads(ask(viewer.url + "run", {})[1])["environments"] == [""] * bool(count)
+            assert json.loads(ask(viewer.url + "episodes", {"environment": ""})[1])["count"] == count
+            judge.score("q", f"response {count}")
+
+
+def test_a_written_report_of_a_large_run_says_what_it_holds(page, run):
+    write_html(run, run / "report.html", episodes=10)
+    page.goto((run / "report.html").as_uri() + "#tab=episodes&failed=1")
+    page.get_by_text("holds 10 of the 60 episodes").wait_for()
+    assert page.locator(".list tbody tr").count() == 1
+    with pytest.raises(InputError, match=r"Name a \.html file"):
+        write_html(run, run / "run.db")
+
+
+def test_the_command_serves_until_it_is_stopped(run):
+    command = [sys.executable, "-m", "llenvs", "view"]
+    options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([*command, run, "--json"], **options) as process:
+        try:
+            assert ask(json.loads(process.stdout.readline())["url"])[0] == 200
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    with pytest.raises(InputError, match="no run or log"):
+        Viewer(run / "nowhere")
