@@ -5,10 +5,11 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from llenvs.core.judge.fencing import defuse, escape_tags
+from llenvs.core.state import OneSolution
 from llenvs.errors import InputError, unknown
 from llenvs.inference.types import render_messages
 from llenvs.text import to_json
@@ -68,6 +69,8 @@ def reference_text(reference: Any) -> str:
     """A reference ready for a prompt. It is defused like the response, so that equal answers still look equal."""
     if reference is None:
         return NO_REFERENCE
+    if isinstance(reference, OneSolution):
+        return defuse(f"Any answer that meets the task's conditions is right. This is one example:\n{reference}")
     accepted = accepted_texts(reference)
     return defuse(accepted[0] if len(accepted) == 1 else "Any one of these:\n- " + "\n- ".join(accepted))
 
@@ -102,7 +105,7 @@ def _parts(template: str) -> tuple[str, ...]:
     return tuple(_PLACEHOLDER.split(template))
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _warn_of_unfilled(template: str, name: str, known: tuple[str, ...]) -> None:
     if name.isidentifier() and len(name) > 2 and not re.search(rf"[\\{{]\w*\{{{name}\}}", template):
         logger.warning("The judge sees {%s} as written. %s", name, unknown("placeholder", name, map(str, known)))
