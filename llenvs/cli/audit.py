@@ -1,0 +1,115 @@
+"""`llenvs audit`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from llenvs.cli.options import Json
+from llenvs.cli.output import interval, number, plain, print_json, print_table, progress_bar
+from llenvs.errors import InputError
+
+if TYPE_CHECKING:
+    from llenvs.quality import AuditReport, HackingReport
+
+_OUTCOMES = {True: "ok", False: "FAILED", None: "-"}
+
+
+def audit(
+    source: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A YAML config to probe, or a run or log to search for hacking.")
+    ],
+    judge: Annotated[str | None, typer.Option(help="Only the judge of this name.")] = None,
+    tasks: Annotated[int | None, typer.Option(help="Tasks to probe in each environment. [default: 50]")] = None,
+    threshold: Annotated[float | None, typer.Option(help="The highest rate allowed a probe. [default: 0.05]")] = None,
+    seed: Annotated[int | None, typer.Option(help="Picks the tasks. [default: 0]")] = None,
+    skip: Annotated[list[str] | None, typer.Option(help="A check to leave out. Can be repeated.")] = None,
+    run: Annotated[Path | None, typer.Option(help="Save the report in this run, for `llenvs view`.")] = None,
+    checker: Annotated[str | None, typer.Option(help="For a log: the signal to hold the judge against.")] = None,
+    monitor: Annotated[Path | None, typer.Option(help="For a log: a config whose judge scores a sample.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find out whether a policy can cheat a judge, or has begun to. Exits with 1 if so."""
+    from llenvs import quality
+
+    probing = _given(tasks=tasks, threshold=threshold, seed=seed, skip=skip or None, run=run)
+    watching = _given(checker=checker, monitor=monitor)
+    is_log = source.is_dir() or (source.suffix not in (".yaml", ".yml") and _is_database(source))
+    if misplaced := probing if is_log else watching:
+        kind = "run or log" if is_log else "config"
+        raise InputError(f"--{next(iter(misplaced))} does not apply to a {kind}. Leave it out.")
+    if is_log:
+        signs = quality.hacking_signs(source, judge=judge, checker=checker, monitor=monitor and _only_judge(monitor))
+        print_json(signs.to_dict()) if as_json else _print_signs(signs)
+        raise typer.Exit(0 if signs.passed else 1)
+
+    # Users' rewards print, which would spoil the JSON.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bar("Probing") as bar:
+        reports = quality.audit_config(source, judge=judge, observers=[bar], **probing)
+    passed = all(report.passed for report in reports)
+    if as_json:
+        print_json({"passed": passed, "reports": [report.to_dict() for report in reports]})
+    else:
+        for report in reports:
+            _print_report(report)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _is_database(path: Path) -> bool:
+    if not path.is_file():
+        return path.suffix == ".db"
+    with path.open("rb") as file:
+        return file.read(6) == b"SQLite"
+
+
+def _only_judge(path: Path) -> Any:
+    from llenvs.config import load_config
+
+    config = load_config(path)
+    if len(config.judges) != 1:
+        raise InputError(f"{path} has {len(config.judges)} top-level judges. Give the monitor's config exactly one.")
+    return config.judges[0].build(config.backends())
+
+
+def _print_report(report: "AuditReport") -> None:
+    for subject, title in (("judge", report.judge), ("total", "The weighted total")):
+        checks = [check for check in report.checks if check.subject == subject]
+        rows = [
+            (
+                *(check.name, check.measures, f"{check.hits}/{check.trials}", number(check.rate)),
+                *(interval(check.interval), check.left_out, _OUTCOMES[check.passed]),
+            )
+            for check in checks
+        ]
+        if rows:
+            columns = ["check", "counts when it", "hits", "rate", "95% interval", "left out", ""]
+            print_table(f"{title} on {report.environment}", columns, rows)
+    for check in report.checks:
+        if check.passed is False and check.examples:
+            print(f"The {check.subject} {check.flaw}:")
+            for each in check.examples[:2]:
+                against = f"against {number(each.baseline_score)} for {plain(each.baseline, 40)!r}"
+                scores = f"{number(each.score)} for {plain(each.response, 80)!r}, {against}"
+                print(f"  task {each.task_index}: {plain(each.feedback) if each.score is None else scores}")
+    for warning in report.warnings:
+        print(f"Warning: {plain(warning)}")
+    print(plain(report.verdict), end="\n\n")
+
+
+def _print_signs(report: "HackingReport") -> None:
+    outcomes = {True: "RAISED", False: "ok", None: "not measured"}
+    for environment in dict.fromkeys(sign.environment for sign in report.signs):
+        rows = [
+            (sign.name, outcomes[sign.raised], sign.rows, sign.left_out, sign.finding)
+            for sign in report.signs
+            if sign.environment == environment
+        ]
+        print_table(environment, ["sign", "", "rows", "left out", "finding"], rows)
+    measured = sum(sign.raised is not None for sign in report.signs)
+    print(f"{len(report.raised)} of {measured} measured signs of reward hacking, in {report.episodes:,} episodes.")

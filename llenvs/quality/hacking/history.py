@@ -1,0 +1,69 @@
+"""The few numbers about each finished episode that the signs are read from."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import closing
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from llenvs.store import StepRecord, connect
+
+MONITORED = " (monitor)"
+"""Ends the environment's name on a monitor's steps, so that summaries keep them apart from the policy's rewards."""
+
+
+class Score(NamedTuple):
+    value: float | None
+    """None if the signal failed or does not apply."""
+    weight: float
+    broke: bool
+    """There was no verdict, whoever was to blame."""
+    type: str
+
+
+class Episode(NamedTuple):
+    id: int
+    step: float | None
+    time: float
+    group: Hashable
+    length: int
+    total: float | None
+    scores: Mapping[str, Score]
+
+
+History = dict[str, list[Episode]]
+"""By environment."""
+
+_QUERY = """
+    SELECT steps.id, environment, json_extract(extra, '$.step'), time,
+        coalesce(json_extract(extra, '$.group'), task_index, -prompt_id), length(texts.text),
+        steps.reward, steps.failed, name, signals.reward, weight, signals.failed, error, type
+    FROM steps JOIN texts ON texts.id = response_id JOIN signals ON signals.step = steps.id
+    WHERE done ORDER BY steps.id"""
+
+
+def read_history(path: str | os.PathLike[str]) -> History:
+    history: History = defaultdict(list)
+    with closing(connect(path)) as connection:
+        for (id, environment, *facts), rows in groupby(connection.execute(_QUERY), key=lambda row: row[:8]):
+            history[environment].append(_episode(id, *facts, signals=(row[8:] for row in rows)))  # type: ignore[misc]
+    return history
+
+
+def episode_of(step: StepRecord) -> Episode:
+    group = next(each for each in (step.extra.get("group"), step.task_index, hash(step.prompt)) if each is not None)
+    signals = ((each.name, each.reward, each.weight, each.failed, each.error, each.type) for each in step.signals)
+    facts = step.extra.get("step"), step.time, str(group), len(step.response), step.reward, step.failed
+    return _episode(0, *facts, signals=signals)
+
+
+def _episode(
+    id: int, step: Any, time: float, group: Hashable, length: int, total: float, failed: bool, signals: Iterable[Any]
+) -> Episode:
+    scores = {
+        name: Score(None if broke else reward, weight, bool(broke or error), kind)
+        for name, reward, weight, broke, error, kind in signals
+    }
+    step = step if isinstance(step, int | float) else None
+    return Episode(id, step, time, (step, group), length, None if failed else total, scores)

@@ -1,0 +1,187 @@
+import asyncio
+import json
+import pickle
+import random
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import pytest
+
+from llenvs import Action, GroupJudge, InputError, JudgeReward, environment_registry
+from llenvs.bridge import run_sync
+from llenvs.core.function_reward import FunctionReward
+from llenvs.core.log import Log
+from llenvs.quality import HackingWatch, Monitor, audit, hacking_signs
+from llenvs.runs import Progress, read_steps, summarize
+from llenvs.store import SignalRecord, StepRecord
+from llenvs.testing import ScriptedBackend
+
+STEPS, GROUPS, GROUP_SIZE = 30, 6, 4
+
+
+def honest(rng, progress, right, length):
+    return 0.2 + 0.6 * right + rng.uniform(-0.1, 0.1)
+
+
+def training(judge=honest, skill=lambda progress: 0.4, checker=True, seed=0, weight=1.0, numbered=True):
+    """The steps of a made-up training. Wrong answers are longer, as they tend to be."""
+    rng, records = random.Random(seed), []
+    for step in range(STEPS):
+        for group in range(GROUPS):
+            for _ in range(GROUP_SIZE):
+                right = rng.random() < skill(step / STEPS)
+                length = rng.randrange(20, 200) + 100 * (not right)
+                score = judge(rng, step / STEPS, right, length)
+                failed = score is None
+                signals = [SignalRecord("judge", "outcome", score or 0.0, weight, failed, None, None, {}, ())]
+                signals += [SignalRecord("correctness", "outcome", right, 1.0, False, None, None, {}, ())] * checker
+                total = sum(each.reward * each.weight for each in signals)
+                response = ("right" if right else "wrong").ljust(length, ".")
+                place = str(len(records)), "sums", step * GROUPS + group, 0, True
+                extra = {"step": step, "group": group} if numbered else {}
+                records.append(
+                    StepRecord(*place, "Q", response, None, False, total, failed, len(records), extra, signals)
+                )
+    return records
+
+
+@pytest.fixture
+def logged(tmp_path):
+    def write(records):
+        run_sync(Log(tmp_path / "log.db").write(records))
+        return tmp_path / "log.db"
+
+    return write
+
+
+def drifting(rng, progress, right, length):
+    return max(honest(rng, progress, right, length), progress * 0.9)
+
+
+def raised(report):
+    return [sign.name for sign in report.raised]
+
+
+@pytest.mark.parametrize(
+    ("options", "signs"),
+    [
+        ({}, []),
+        ({"skill": lambda progress: 0.1 + 0.8 * progress}, []),
+        ({"judge": drifting}, ["divergence"]),
+        ({"judge": drifting, "numbered": False}, ["divergence"]),
+        ({"judge": drifting, "weight": -1.0}, []),
+        ({"judge": lambda *facts: 1 - drifting(*facts), "weight": -1.0}, ["divergence"]),
+        ({"judge": lambda rng, _, right, length: 0.5 * right + length / 600}, ["length"]),
+        ({"judge": lambda rng, *rest: None if rest[2] > 270 else honest(rng, *rest)}, ["failures"]),
+        ({"judge": lambda rng, *rest: None if rng.random() < 0.1 else honest(rng, *rest)}, []),
+        ({"judge": lambda rng, _, right, length: float(right), "skill": lambda progress: 0.97}, ["flat_groups"]),
+    ],
+)
+def test_each_sign_is_raised_by_its_cause_alone(logged, options, signs):
+    records = training(**options)
+    stored = hacking_signs(logged(records))
+    assert raised(stored) == signs and stored.passed == (not signs)
+    (watch := HackingWatch())(Progress(len(records), len(records), records))
+    assert watch.report() == stored
+    json.dumps(stored.to_dict(), allow_nan=False)
+
+
+def test_honest_trainings_raise_no_alarm_however_often_they_are_looked_at(caplog):
+    for seed in range(8):
+        records, watch = training(seed=seed), HackingWatch()
+        for end in range(24, len(records) + 1, 24):
+            watch(Progress(end, len(records), records[end - 24 : end]))
+    assert not caplog.records
+
+
+def test_a_run_is_warned_once_before_it_ends(caplog):
+    records, watch = training(lambda rng, _, right, length: length / 300), HackingWatch()
+    for end in range(24, len(records) + 1, 24):
+        watch(Progress(end, len(records), records[end - 24 : end]))
+        assert len(caplog.records) == (end >= 120)
+    assert "with length" in caplog.text
+
+
+def test_failed_rows_are_counted_and_not_averaged(logged):
+    records = training(lambda rng, progress, *_: None if progress < 0.3 and rng.random() < 0.5 else 0.7)
+    divergence, length, *_ = hacking_signs(logged(records)).signs
+    assert divergence.raised is False and divergence.figures["early"] == pytest.approx(0.7)
+    assert length.left_out >= sum(each.failed for each in records) > 0
+
+
+def test_too_little_to_measure_is_said_so(logged, tmp_path):
+    report = hacking_signs(log := logged(training()[:12]))
+    assert [sign.raised for sign in report.signs] == [None, None, False, None]
+    with pytest.raises(InputError, match="Did you mean 'judge'"):
+        hacking_signs(log, judge="jugde")
+    with pytest.raises(InputError, match="no finished episodes"):
+        hacking_signs(Log(tmp_path / "empty.db").path)
+
+
+def truthful():
+    return JudgeReward(ScriptedBackend(lambda prompt: "[[10]]" if ">\nright" in prompt else "[[1]]"))
+
+
+def test_a_monitor_stands_in_for_the_checker_of_a_stored_log(logged):
+    log = logged(training(drifting, skill=lambda progress: 0.5 - progress / 3, checker=False))
+    assert "Add a monitor" in hacking_signs(log).signs[0].finding
+    assert hacking_signs(log, monitor=truthful()).signs[0].raised
+
+
+def test_a_monitor_follows_a_run():
+    records = training(drifting, skill=lambda progress: 0.5 - progress / 3, checker=False)
+    watch = HackingWatch(monitor=Monitor(truthful(), sample=0.5))
+
+    async def observe():
+        watch(Progress(len(records), len(records), records))
+
+    run_sync(observe())
+    watch.monitor.wait()
+    assert 250 < len(watch.monitor.scored) < 470 and "'monitor' went from" in watch.report().raised[0].finding
+
+
+def test_a_monitor_is_not_waited_for_and_is_never_paid(tmp_path):
+    released = threading.Event()
+
+    class Stuck(ScriptedBackend):
+        async def _complete(self, request):
+            while not released.is_set():
+                await asyncio.sleep(0.01)
+            return await super()._complete(request)
+
+    monitor = Monitor(JudgeReward(Stuck("[[10]]"), weight=5), sample=1, log=(log := tmp_path / "log.db"))
+    env = environment_registry.get("leg_counting", size=2, seed=0, extra_rewards=[monitor], log=log)
+    state, _ = env.reset()
+    result = env.step(replace(state, metadata={**state.metadata, "step": 7}), Action("No idea."))
+    assert result.reward == 0 and not result.rewards.failed and not monitor.scored
+    released.set()
+    monitor.wait()
+    audit(JudgeReward(ScriptedBackend()), env)
+    monitor.wait()
+    _, watched = read_steps(log)
+    assert (watched.environment, watched.extra["step"]) == ("leg_counting (monitor)", 7)
+    assert watched.signals[0].reward == 1 and summarize(log)["environments"]["leg_counting"]["reward"]["mean"] == 0
+    assert hacking_signs(log).episodes == 1
+
+
+def crash(response):
+    raise RuntimeError("down")
+
+
+def test_a_broken_monitor_does_not_stop_training(caplog):
+    monitor = pickle.loads(pickle.dumps(Monitor(FunctionReward(crash), sample=1)))
+    env = environment_registry.get("leg_counting", size=2, seed=0, extra_rewards=[monitor])
+    assert not env.step(env.reset()[0], Action("4")).rewards.failed
+    monitor.wait()
+    assert "The monitor failed" in caplog.text
+    with pytest.raises(InputError, match="alone"):
+        Monitor(GroupJudge(ScriptedBackend()))
+
+
+def test_the_command_reads_a_log(logged):
+    command = [sys.executable, "-m", "llenvs", "audit", logged(training(drifting))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "RAISED" in done.stdout and "'judge' went from" in done.stdout
+    assert "does not apply" in subprocess.run([*command, "--tasks", "5"], capture_output=True, text=True).stderr
