@@ -21,6 +21,7 @@ from .core.judge import PairwiseJudge as PairwiseJudge
 from .core.judge import RubricJudge as RubricJudge
 from .core.judge import StepJudge as StepJudge
 from .core.judge import extract_judge_score as extract_judge_score
+from .core.log import Log as Log
 from .core.registry import environment_registry as environment_registry
 from .core.reward import RewardFunction as RewardFunction
 from .core.reward import RewardType as RewardType
@@ -39,4 +40,5 @@ from .inference.backends.local import LocalBackend as LocalBackend
 from .inference.cost import Budget as Budget
 from .inference.cost import Prices as Prices
 from .inference.types import SamplingParams as SamplingParams
+from .integrations.remote import RemoteReward as RemoteReward
 from .wrappers import IterativeEnvironment as IterativeEnvironment

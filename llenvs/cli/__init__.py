@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from llenvs.cli import calibrate, compare, diff, export, init, listing, run, score, view
+from llenvs.cli import audit, calibrate, compare, diff, export, init, listing, run, score, serve, view
 from llenvs.cli.output import LogLines
 from llenvs.errors import LlenvsError
 
@@ -20,9 +20,11 @@ app.command("run")(run.run)
 app.command("score")(score.score)
 app.command("compare")(compare.compare)
 app.command("calibrate")(calibrate.calibrate)
+app.command("audit")(audit.audit)
 app.command("diff")(diff.diff)
 app.command("view")(view.view)
 app.command("export")(export.export)
+app.command("serve")(serve.serve)
 app.command("list")(listing.show)
 
 

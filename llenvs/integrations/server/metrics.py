@@ -1,0 +1,45 @@
+"""What Prometheus reads."""
+
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, Summary
+
+from llenvs.core.reward import SignalBundle
+from llenvs.integrations.rewarder import Rewarder, cost_of
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
+
+
+class Metrics:
+    def __init__(self, rewarder: Rewarder) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter("llenvs_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "llenvs_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.queued = Gauge("llenvs_queued_samples", "Samples waiting or being scored.", registry=registry)
+        self.failing = Gauge("llenvs_judge_failing", "1 while clients are told to stop.", registry=registry)
+        self.incomplete = Counter("llenvs_incomplete_groups", "Groups not whole at their deadline.", registry=registry)
+        self._samples = Counter("llenvs_samples", "Samples answered, failed ones included.", registry=registry)
+        self._rewards = Summary("llenvs_reward", "Rewards, without failures.", ["signal"], registry=registry)
+        self._failures = Counter("llenvs_failures", "Failed judgments.", ["signal"], registry=registry)
+        self._calls = Counter("llenvs_judge_calls", "Judge calls.", ["cached"], registry=registry)
+        self._cost = Counter("llenvs_cost_dollars", "Paid for judge calls.", registry=registry)
+        for name in rewarder.names:
+            self._failures.labels(name)
+        if budgets := rewarder.budgets:
+            left = Gauge("llenvs_budget_left_dollars", "What may still be spent.", registry=registry)
+            left.set_function(lambda: min(budget.dollars - budget.spent for budget in budgets))
+
+    def count(self, bundles: Iterable[SignalBundle]) -> None:
+        for bundle in bundles:
+            self._samples.inc()
+            self._cost.inc(cost_of(bundle))
+            for signal in bundle:
+                if signal.failed:
+                    self._failures.labels(signal.name).inc()
+                elif signal.reward is not None:
+                    self._rewards.labels(signal.name).observe(signal.reward)
+                for call in signal.calls:
+                    self._calls.labels("true" if call["cached"] else "false").inc()

@@ -1,0 +1,146 @@
+"""Listening, and stopping without losing a request."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import uvicorn
+from yarl import URL
+
+from llenvs.bridge import run_sync
+from llenvs.core.log import LogSetting
+from llenvs.errors import InputError, check_count
+from llenvs.integrations.remote import TOKEN_VARIABLE, checked_token
+from llenvs.integrations.rewarder import Rewarder, Source
+from llenvs.integrations.server.app import create_app
+from llenvs.integrations.server.service import Service
+
+BACKLOG = 8192
+KEEP_ALIVE_SECONDS = 620
+"""Longer than clients keep an idle connection, so that none is closed just as it is being reused."""
+
+
+class RewardServer:
+    """Listens from the moment that it is made. `run` serves until a signal; a `with` block serves in a thread.
+
+    Args:
+        source: A YAML config, an environment, or rewards.
+        port: 0 picks a free one, which `url` gives.
+        token: By default the environment's LLENVS_SERVER_TOKEN. Any host but loopback needs one.
+        group_size: For a group judge, the size of groups that do not state theirs.
+        group_deadline: Seconds that a group's first response waits for the rest.
+        max_body: Bytes in a request.
+        max_queue: Samples waiting or being scored. Requests beyond it get a 429.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8321,
+        token: str | None = None,
+        log: LogSetting = None,
+        group_size: int | None = None,
+        group_deadline: float = 60.0,
+        max_body: int = 16 * 2**20,
+        max_queue: int = 32_768,
+    ) -> None:
+        for name, count in (("max_body", max_body), ("max_queue", max_queue)):
+            check_count(name, count)
+        if group_size is not None and check_count("group_size", group_size) > max_queue:
+            raise InputError(f"A group of {group_size} would never fit a queue of {max_queue}. Raise max_queue.")
+        if not group_deadline > 0:
+            raise InputError(f"group_deadline must be above 0 seconds, not {group_deadline!r}.")
+        token = checked_token(token)
+        family, address = _address(host, port, token)
+        _allow_many_connections()
+        self._service = Service(Rewarder(source, log=log), max_queue, group_size, group_deadline)
+        config = uvicorn.Config(
+            create_app(self._service, token, max_body),
+            access_log=False,  # OpenRLHF's path holds the token.
+            log_config=None,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        )
+        self._server = _Draining(config, self._service)
+        try:
+            self._socket = socket.create_server(address, family=family, backlog=BACKLOG)
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+            raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --port.") from None
+        # Connections inherit it. Without it, each reply's body would wait 40 ms for its headers to be acknowledged.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = str(URL.build(scheme="http", host=address[0], port=self._socket.getsockname()[1]))
+
+    def run(self) -> None:
+        """Serve. SIGTERM or Ctrl-C refuses new requests and finishes those under way; a second one does not wait."""
+        # On the judges' own loop, which spares each request two changes of thread. Blocking rewards run in this one.
+        with self._socket, self._stopped_by_signals():
+            run_sync(self._server.serve([self._socket]))
+
+    def stop(self) -> None:
+        self._server.force_exit, self._server.should_exit = self._server.should_exit, True
+
+    def __enter__(self) -> Self:
+        self._thread = threading.Thread(target=self.run, name="llenvs-server", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+    @contextmanager
+    def _stopped_by_signals(self) -> Iterator[None]:
+        handled = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, lambda *_: self.stop()) for number in handled}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+class _Draining(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.groups.close_all()
+        await super().shutdown(sockets)
+
+
+def _address(host: str, port: int, token: str | None) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    if not 0 <= port < 2**16:
+        raise InputError(f"port must be from 0 to 65535, not {port!r}.")
+    try:
+        family, *_, (ip, *_) = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError):
+        raise InputError(f"{host!r} is no address. Give one of this machine's, or 0.0.0.0 for all.") from None
+    if token is None and not ipaddress.ip_address(ip).is_loopback:
+        raise InputError(
+            f"Anyone who can reach {host} could spend the judge's budget, so it needs a token."
+            f" Run: export {TOKEN_VARIABLE}=$(openssl rand -hex 16)"
+        )
+    return family, (str(ip), port)
+
+
+def _allow_many_connections() -> None:
+    """OpenRLHF opens one for each sample, and the usual limit is 1,024 files."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
