@@ -10,9 +10,10 @@ import time
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from llenvs import JudgeReward, LocalBackend
+from llenvs import JudgePromptTemplate, JudgeReward, LocalBackend
 
 GROUP_SIZE = 8
+PROMPT = "Task: {question}\nReference: {ground_truth}\n{response}\nDoes the response reach the reference?"
 
 
 class RecordingBackend(LocalBackend):
@@ -67,7 +68,7 @@ def main():
     options = parser.parse_args()
 
     backend = RecordingBackend(options.model, device=options.device, dtype=options.dtype)
-    judge = JudgeReward(backend, template="reference_match", scoring="expected")
+    judge = JudgeReward(backend, JudgePromptTemplate(PROMPT, yes_no=True), scoring="expected")
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     network = AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype).to(options.device)
     judge.score(*next(make_rows(1, options.deliveries, seed=0)))

@@ -41,7 +41,8 @@ def audit(
         kind = "run or log" if is_log else "config"
         raise InputError(f"--{next(iter(misplaced))} does not apply to a {kind}. Leave it out.")
     if is_log:
-        signs = quality.hacking_signs(source, judge=judge, checker=checker, monitor=monitor and _only_judge(monitor))
+        second = _only_judge(monitor) if monitor else None
+        signs = quality.hacking_signs(source, judge=judge, checker=checker, monitor=second)
         print_json(signs.to_dict()) if as_json else _print_signs(signs)
         raise typer.Exit(0 if signs.passed else 1)
 

@@ -23,11 +23,15 @@ def run(
     """Have a policy answer tasks, and grade it. The same command resumes a stopped run."""
     from llenvs import runs
     from llenvs.config import load_config
+    from llenvs.quality import HackingWatch
 
     loaded, folder = load_config(config), out or Path("runs", config.stem)
     if dry_run:
         return print_estimate(runs.estimate_run(loaded, batch=batch), as_json)
     place = place_for(ray, workers)
     return watch_run(
-        lambda observers: runs.run(loaded, folder, batch=batch, place=place, observers=observers), folder, show, as_json
+        lambda observers: runs.run(loaded, folder, batch=batch, place=place, observers=[*observers, HackingWatch()]),
+        folder,
+        show,
+        as_json,
     )
