@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from llenvs.core.judge import drill
 from llenvs.core.judge.asking import Prompt
 from llenvs.core.judge.builtin_templates import (
     BUILT_INS,
@@ -14,6 +13,7 @@ from llenvs.core.judge.builtin_templates import (
     VerdictFormat,
     verdict_request,
 )
+from llenvs.core.judge.drill import RULES, drill_for
 from llenvs.core.judge.fencing import escape_tags, fence
 from llenvs.core.judge.templates import JudgePromptTemplate, as_text, checked_scale, fill, reference_text
 from llenvs.core.state import State
@@ -54,9 +54,9 @@ class Prompter:
         values = {"question": escape_tags(state.observation.question), "response": fence(response)}
         if self.uses_reference:
             values["ground_truth"] = reference_text(reference)
-        if self._drills and (turn := drill.last_turn(reference)):
-            system = f"{self.template.system_prompt or ''} {drill.RULES}".lstrip()
-            return Prompt(system, fill(turn, values, {}), (values["response"],), drill.TURNS)
+        if self._drills and (drill := drill_for(reference)):
+            system = f"{self.template.system_prompt or ''} {RULES}".lstrip()
+            return Prompt(system, fill(drill.template, values, {}), (values["response"],), drill.examples)
         text = self._text_without_reference if reference is None else self.template.template
         return Prompt(self.template.system_prompt, fill(text, values, state.row), (values["response"],))
 
