@@ -3,6 +3,7 @@
 import pytest
 
 from llenvs import JudgeReward
+from llenvs.core.state import OneSolution
 from llenvs.inference import Completion, Token
 from llenvs.testing import ScriptedBackend
 
@@ -25,7 +26,9 @@ def test_examples_come_as_turns_that_every_task_shares_and_the_log_keeps():
     assert all(turn["content"] in signal.calls[0]["system_prompt"] for turn in first[:-1])
 
 
-@pytest.mark.parametrize("reference", ["B", "(c)", "Yes", False, ["4", "four"], "a\nb", "word " * 30])
+@pytest.mark.parametrize(
+    "reference", ["B", "(c)", "Yes", False, ["4", "four"], "a\nb", "word " * 30, OneSolution("1 + 2")]
+)
 def test_the_task_is_shown_where_the_reference_needs_it(reference):
     assert "Why?" in asked("R", reference)[1][-1]["content"]
 

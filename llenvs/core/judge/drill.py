@@ -64,7 +64,7 @@ def drill_for(reference: Any) -> Drill | None:
     The task is shown only where the reference needs it, since a small model credits the response with what it says.
     """
     accepted = accepted_texts(reference)
-    if len(accepted) > 1 or not is_short(accepted[0]) or not accepted[0].strip():
+    if len(accepted) > 1 or isinstance(reference, OneSolution) or not (accepted[0].strip() and is_short(accepted[0])):
         return None
     return _WITH_TASK if _MEANS_NOTHING_ALONE.fullmatch(accepted[0]) else _WITHOUT_TASK
 
