@@ -42,6 +42,10 @@ def unlogged() -> Iterator[None]:
         _paused.reset(token)
 
 
+def is_unlogged() -> bool:
+    return _paused.get()
+
+
 class Log:
     """A SQLite file of steps, in the format of a run. Ranks after the first write parts beside it, read with it as one.
 
@@ -130,7 +134,7 @@ def step_record(
         question,
         action.text,
         state.reference,
-        action.truncated,
+        bool(action.truncated),  # SQLite would store numpy's as bytes.
         reward,
         info.get("judge_failed", bundle.failed),
         time.time(),
@@ -152,7 +156,7 @@ def _turns(observation: Observation, question: str) -> dict[str, Any]:
     """Where each turn of a chat lies in `question`, or its text if it is not there word for word."""
     turns, end = [], 0
     for turn in observation.messages:
-        text = message_text(turn)
+        text = message_text(turn)  # Not quoted, as in `question`: an export must give what the policy saw.
         if (start := question.find(text, end)) >= 0:
             end = start + len(text)
         turns.append((turn["role"], text if start < 0 else (start, end)))
@@ -171,7 +175,7 @@ def _signal_record(signal: Signal) -> SignalRecord:
         str(signal.reward_type),
         None if signal.reward is None else float(signal.reward),
         float(signal.weight),
-        signal.failed,
+        bool(signal.failed),
         signal.error,
         signal.feedback,
         {name: value for name, value in metadata.items() if name not in _SIGNAL_COLUMNS},

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from functools import cache
 
-from llenvs.errors import InputError
+from llenvs.errors import check_amount
 from llenvs.inference.errors import FatalError
 from llenvs.inference.ledger import Ledger
 from llenvs.inference.types import Completion
@@ -23,6 +23,10 @@ class Prices:
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        for price in (self.input, self.output, self.cache_read or 0, self.cache_write or 0):
+            check_amount("A price", price)
 
     def cost(self, reply: Completion) -> float:
         read, written = reply.cache_read_tokens, reply.cache_write_tokens
@@ -84,8 +88,7 @@ class Budget:
     """
 
     def __init__(self, dollars: float, spent: float = 0.0, ledger: str | os.PathLike[str] | None = None) -> None:
-        if not dollars >= 0:
-            raise InputError(f"A budget must be at least 0 dollars, not {dollars!r}.")
+        check_amount("A budget, in dollars,", dollars)
         self.dollars = dollars
         self.spent = spent
         self._reserved = 0.0

@@ -177,7 +177,7 @@ def reward_of(bundle: SignalBundle) -> float | None:
 def cost_of(bundle: SignalBundle) -> float:
     """Dollars paid for the bundle's judgments, as far as prices are known."""
     paid = [call["cost"] or 0.0 for signal in bundle for call in signal.calls if not call["cached"]]
-    return sum(paid + [(signal.metadata or {}).get("remote_cost", 0.0) for signal in bundle])
+    return float(sum(paid + [(signal.metadata or {}).get("remote_cost", 0.0) for signal in bundle]))
 
 
 def _parts(source: Any) -> tuple[list[Environment], tuple[RewardFunction, ...]]:

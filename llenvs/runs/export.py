@@ -45,10 +45,12 @@ _EXAMPLE_COLUMNS = {
 }
 
 # First attempts on which every signal has a verdict. Later ones answer feedback, which differs between episodes.
+# A trainer's evaluation rows must not be trained on.
 _CANDIDATES = """
     SELECT steps.id, sum(signals.reward * weight), truncated, prompt, response, json_array(
         environment, reference, json_extract(extra, '$.group'), max(json_extract(metadata, '$.group')))
-    FROM episode_steps AS steps JOIN signals ON step = steps.id WHERE turn = 0 AND NOT steps.failed GROUP BY steps.id
+    FROM episode_steps AS steps JOIN signals ON step = steps.id
+    WHERE turn = 0 AND NOT steps.failed AND json_extract(extra, '$.evaluation') IS NULL GROUP BY steps.id
     HAVING NOT max(signals.failed OR error IS NOT NULL) AND count(signals.reward)
     ORDER BY environment, task_index, episode"""
 

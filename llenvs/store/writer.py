@@ -40,6 +40,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._reader, self._writer = connect(path, create=True), connect(path, create=True)
+        self._file = path.stat()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-store")
         self._queued = _Changes()
         self._next_write: asyncio.Task[StoreError | None] | None = None
@@ -53,7 +54,7 @@ class Store:
     def at(path: str | os.PathLike[str]) -> "Store":
         stores, file = process_local(_open_stores), locate(path)
         store = stores.get(file)
-        if store is None or not file.exists():
+        if store is None or not (file.exists() and os.path.samestat(file.stat(), store._file)):  # It was deleted.
             store = stores[file] = Store(file)
         return store
 
@@ -61,11 +62,14 @@ class Store:
         """Keep within `max_bytes`, and know a prompt again days later: by its digest, which is slower to write."""
         self._lasting = True
         if max_bytes is not None:
-            pages = max_bytes // self._writer.execute("PRAGMA page_size").fetchone()[0]
-            # An eighth is left for the write-ahead file.
-            self._writer.execute(f"PRAGMA max_page_count = {pages - pages // 8}")
-            self._writer.execute(f"PRAGMA wal_autocheckpoint = {min(pages // 16 + 1, 1000)}")
-            self._writer.execute(f"PRAGMA journal_size_limit = {max_bytes // 16}")
+            self._thread.submit(self._limit, max_bytes)
+
+    def _limit(self, max_bytes: int) -> None:
+        pages = max_bytes // self._writer.execute("PRAGMA page_size").fetchone()[0]
+        # An eighth is left for the write-ahead file.
+        self._writer.execute(f"PRAGMA max_page_count = {pages - pages // 8 or 1}")
+        self._writer.execute(f"PRAGMA wal_autocheckpoint = {min(pages // 16 + 1, 1000)}")
+        self._writer.execute(f"PRAGMA journal_size_limit = {max_bytes // 16}")
 
     @property
     def backlog(self) -> int:

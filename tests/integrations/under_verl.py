@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from hydra import compose, initialize_config_module
+from tiny_model import build_tokenizer
 from verl import DataProto
 from verl.trainer.ppo.reward import load_reward_manager
 from verl.utils.dataset.rl_dataset import RLHFDataset
-
-from tiny_model import build_tokenizer
 
 folder, tokenizer, LONGEST = Path(sys.argv[1]), build_tokenizer(), 48
 SHARED = [

@@ -84,6 +84,7 @@ def test_best_of_n(log):
 
 def test_a_chat_keeps_its_turns_and_pairs_stay_within_a_training_group(tmp_path):
     rows = [Row(text, CHAT, labels={"group": group}) for group, text in [(0, "1"), (1, "9"), (0, "3"), (1, "8")]]
+    rows.append(Row("10", CHAT, labels={"group": 1, "evaluation": True}))
     log = logged(tmp_path / "log.db", rows)
     pairs = exported(log, "dpo")
     assert pairs == exported(log, "dpo", "parquet")
