@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class LlenvsError(Exception):
@@ -11,6 +11,10 @@ class LlenvsError(Exception):
 
 class InputError(LlenvsError, ValueError):
     """An argument, a config or a file is wrong."""
+
+
+class MissingExtraError(LlenvsError, ImportError):
+    """An optional dependency is not installed."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -35,3 +39,8 @@ def check_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def check_amount(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and float(value) >= 0):
+        raise InputError(f"{name} must be a number of at least 0, not {value!r}.")

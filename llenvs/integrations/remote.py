@@ -75,7 +75,7 @@ class RemoteReward(Judge):
         """Asks the server, unless it is told to gather the groups itself."""
         return self.group_size is None and bool((self._info or run_sync(self._ask_info()))["needs_groups"])
 
-    async def ascore_batch(self, *batch: Any, **options: Any) -> list[Signal]:  # type: ignore[override]
+    async def ascore_batch(self, *batch: Any, **options: Any) -> list[Signal]:
         if options.get("sample", 1) != 1:  # Sampling reads `needs_groups`, which cannot block here.
             await self._ask_info()
         return await super().ascore_batch(*batch, **options)

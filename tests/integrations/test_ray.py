@@ -22,6 +22,7 @@ from llenvs.integrations.ray import OnRay, cluster  # noqa: E402
 
 slow = pytest.mark.skipif(not os.environ.get("LLENVS_SLOW"), reason="LLENVS_SLOW is not set")
 
+NODE = {"num_cpus": 1, "num_gpus": 1}  # Ray hands out a GPU that it is told of, whether or not there is one.
 REWARDS = """
 import os, signal, threading, time
 import ray
@@ -29,7 +30,7 @@ import ray
 def witness(response, folder):
     assert threading.current_thread() is threading.main_thread()
     if ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE:
-        open(f"{folder}/{os.getpid()}.worker", "w").write(ray.get_runtime_context().get_node_id())
+        open(f"{folder}/{os.getpid()}.worker", "w").write(f"{ray.get_runtime_context().get_node_id()} {ray.get_gpu_ids()}")
     return len(response) % 3
 
 def broken(response):
@@ -45,9 +46,9 @@ def nodes():
     from ray.cluster_utils import Cluster
 
     with cluster.confined():
-        started = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        started = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
         try:
-            started.add_node(num_cpus=1)
+            started.add_node(**NODE)
             ray.init(started.address, log_to_driver=False)
             yield started
         finally:
@@ -154,7 +155,7 @@ def test_a_run_outlives_a_whole_node(nodes, server, config, tmp_path, caplog):
             lambda: run(config(200, {"max_concurrency": 4}), tmp_path / "ray", place=OnRay()),
         )
     finally:
-        nodes.add_node(num_cpus=1)
+        nodes.add_node(**NODE)
 
     assert "A Ray worker died" in caplog.text
     assert results(tmp_path / "ray") == results(tmp_path / "alone")
@@ -179,7 +180,7 @@ def test_the_budget_holds_for_the_cluster_and_the_run_resumes_anywhere(nodes, se
     run(config(), tmp_path / "alone")
     calls = len(server.requests)
     server.requests.clear()
-    capped = config(budget=0.01)
+    capped = config(traffic={"max_concurrency": 4}, budget=0.01)
     with pytest.raises(JudgeFailureError, match="budget"):
         run(capped, tmp_path / "ray", place=OnRay())
     prompts = [request["messages"][-1]["content"] for request in server.requests]
@@ -188,7 +189,7 @@ def test_the_budget_holds_for_the_cluster_and_the_run_resumes_anywhere(nodes, se
 
     run(config(), tmp_path / "ray")
     assert results(tmp_path / "ray") == results(tmp_path / "alone")
-    assert len(server.requests) == calls
+    assert calls <= len(server.requests) <= calls + 4  # Those in flight at the stop.
 
 
 @slow
@@ -213,7 +214,8 @@ def test_workers_run_an_embedded_model_themselves(nodes, config, tmp_path):
     pytest.importorskip("torch")
     from tests.tiny_model import save_tiny_model
 
-    model = {"backend": "local", "model": save_tiny_model(tmp_path / "model"), "dtype": "float32"}
+    folder = save_tiny_model(tmp_path / "model", max_position_embeddings=8192)
+    model = {"backend": "local", "model": folder, "dtype": "float32"}
     judge = {"model": model, "template": "reference_match", "scoring": "expected"}
     run(config(judge=judge), tmp_path / "alone")
     maps = []
@@ -225,6 +227,7 @@ def test_workers_run_an_embedded_model_themselves(nodes, config, tmp_path):
 
     spread, alone = ([step.reward for step in read_steps(tmp_path / name)] for name in ("ray", "alone"))
     assert spread == pytest.approx(alone, abs=1e-4) and len(set(alone)) > 30
+    assert [each.split()[1] for each in set(witnesses(tmp_path).values())] == ["[0]", "[0]"]
     assert len(maps) == 2 and all("libtorch" in each for each in maps)
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import importlib
 import json
 import os
 import pickle
@@ -376,3 +377,11 @@ def test_the_command_drains_on_sigterm_and_its_spend_survives(tmp_path):
         with serving(tmp_path / "judge.yaml", log=tmp_path / "log") as again:
             left = re.search(r"^llenvs_budget_left_dollars (.*)", call(again, "/metrics")[1], re.M)[1]
         assert spent > 0 and float(left) == pytest.approx(5 - spent)
+
+
+@pytest.mark.parametrize(("package", "needed", "extra"), [("server", "uvicorn", "serve"), ("ray", "ray", "ray")])
+def test_a_missing_extra_names_its_install_command(monkeypatch, package, needed, extra):
+    monkeypatch.setitem(sys.modules, needed, None)
+    monkeypatch.delitem(sys.modules, name := f"llenvs.integrations.{package}", raising=False)
+    with pytest.raises(LlenvsError, match=re.escape(f"pip install 'llenvs[{extra}]'")):
+        importlib.import_module(name)

@@ -1,11 +1,11 @@
 """Runs spread over a Ray cluster: `run(config, out, place=OnRay())`."""
 
-from llenvs.errors import InputError
+from llenvs.errors import MissingExtraError
 
 try:
     import ray  # noqa: F401
 except ImportError:
-    raise InputError("Ray is not installed. Run: pip install 'llenvs[ray]'") from None
+    raise MissingExtraError("Ray is not installed. Run: pip install 'llenvs[ray]'") from None
 
 from llenvs.integrations.ray.driver import OnRay
 

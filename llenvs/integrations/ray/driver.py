@@ -54,7 +54,7 @@ class OnRay:
             plan = cluster.plan_workers(embedded, self.workers)
             workers = min(plan.workers, sum(len(job.groups) for job in jobs))
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-            office = (
+            office: Any = (
                 ray.remote(mail.PostOffice)
                 .options(num_cpus=0, max_concurrency=4 * workers + 1000, scheduling_strategy=here)
                 .remote()
@@ -76,7 +76,7 @@ def _pack(jobs: Sequence[Job]) -> tuple[bytes, list[Backend], list[LocalBackend]
     hosted: list[Backend] = []
     embedded: list[LocalBackend] = []
 
-    class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    class Packer(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, LocalBackend):
                 if value.budget is not None and value.prices is not None:
@@ -138,9 +138,10 @@ class _Driver:
         finally:
             del self._orders[number]
             self._episodes -= len(states)
-            await asyncio.gather(*self._relay.forget(number), return_exceptions=True)
+            await self._relay.cancel(number)
 
     async def stop(self) -> None:
+        await self._relay.settle()
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
@@ -165,6 +166,7 @@ class _Driver:
                     self._relay.note(message)
                 case mail.Done(number, played) if (order := self._orders.get(number)) and not order.played.done():
                     order.played.set_result(played)
+                    self._relay.drop_unread(number)
                     if order.worker is None:
                         self._unassigned.remove(order)
                     else:

@@ -3,11 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from llenvs.inference import Backend, Completion
 from llenvs.inference.cache import CacheSetting, ReplyCache, replayed
 from llenvs.inference.errors import BackendError
 from llenvs.integrations.ray.mail import Call, CallName, Read, Reply
+
+LONGEST_WAIT_FOR_READERS = 2.0
 
 
 class Relay:
@@ -29,12 +32,22 @@ class Relay:
         if (unread := self._take_unread(read.name)) and read.keep:
             self._cache.store(read.name.key, *unread)
 
-    def forget(self, piece: int) -> list["asyncio.Task[Reply]"]:
-        """Cancel the calls that the piece no longer waits for, and return them."""
-        calls = self._calls.pop(piece, {})
-        for name in calls:
+    def drop_unread(self, piece: int) -> None:
+        """A finished piece will not read the replies that missed its deadline."""
+        for name in self._calls.get(piece, ()):
             self._take_unread(name)
-        return [task for task in calls.values() if task.cancel()]
+
+    async def cancel(self, piece: int) -> None:
+        if waiting := [task for task in self._calls.pop(piece, {}).values() if task.cancel()]:
+            await asyncio.wait(waiting)
+
+    async def settle(self) -> None:
+        """Give workers a moment to read what was paid for, so that a stopped run keeps it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_WAIT_FOR_READERS):
+                while self._unread:
+                    await asyncio.sleep(0.01)
+        await self._cache.flush()
 
     async def _answer(self, call: Call) -> Reply:
         backend, request, key = self._backends[call.backend], call.request, call.name.key

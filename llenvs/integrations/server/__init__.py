@@ -1,13 +1,13 @@
 """The reward server: one limiter, cache, budget and log for all of a job's workers."""
 
-from llenvs.errors import InputError
+from llenvs.errors import MissingExtraError
 
 try:
     import fastapi  # noqa: F401
     import prometheus_client  # noqa: F401
     import uvicorn  # noqa: F401
 except ImportError as error:
-    raise InputError(f"The reward server needs {error.name}. Run: pip install 'llenvs[serve]'") from None
+    raise MissingExtraError(f"The reward server needs {error.name}. Run: pip install 'llenvs[serve]'") from None
 
 from llenvs.integrations.server.process import RewardServer
 
