@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -28,7 +29,12 @@ class _Background:
         self.loop = asyncio.new_event_loop()
         self.locals: dict[Callable[[], Any], Any] = {}
         self.closers: list[Callable[[], Awaitable[object]]] = []
-        threading.Thread(target=self.loop.run_forever, name="llenvs", daemon=True).start()
+        threading.Thread(target=self._run, name="llenvs", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:  # A reward's sys.exit() ends run_forever. It goes on to the caller only if the loop does too.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
 
 
 _current: _Background | None = None
@@ -127,17 +133,24 @@ async def blocking(function: Callable[[], T]) -> T:
     Under a sync call it runs in the caller's own thread, where signals and thread-bound objects work as its author
     expects.
     """
+
+    def call() -> T:
+        try:
+            return function()
+        except StopIteration as error:  # An asyncio future cannot hold one, and would never finish.
+            raise RuntimeError(repr(error)) from error
+
     jobs = _waiting_thread.get()
     if jobs is None:
-        return await asyncio.to_thread(function)
+        return await asyncio.to_thread(call)
     result: Future[T] = Future()
 
     def job() -> None:
         if result.set_running_or_notify_cancel():
             try:
-                result.set_result(function())
+                result.set_result(call())
             except Exception as error:
-                result.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+                result.set_exception(error)
 
     jobs.put(job)
     return await asyncio.wrap_future(result)

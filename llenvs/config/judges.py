@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 from pydantic import (
     BeforeValidator,
     Discriminator,
+    Field,
     PositiveFloat,
     PositiveInt,
     Tag,
@@ -93,7 +94,7 @@ class ModelJudgeConfig(BaseJudgeConfig):
     model: ModelConfig
     system_prompt: str | None = None
     inference: InferenceConfig | None = None
-    cache: str | None = None
+    cache: bool | str | None = Field(default=None, union_mode="left_to_right")
 
     judge_class: ClassVar[Any]
 

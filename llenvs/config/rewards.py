@@ -70,6 +70,7 @@ class RewardConfig(Section):
         sys.path += [folder for folder in map(str, (self._folder, Path.cwd())) if folder not in sys.path]
         importlib.invalidate_caches()
         try:
+            self._check_origin()
             return pkgutil.resolve_name(self.path)
         except ImportError as error:
             raise InputError(f"Cannot import {self.path}: {error}. Put its module beside the config.") from None
@@ -78,3 +79,12 @@ class RewardConfig(Section):
                 raise
             names = [name for name in dir(error.obj) if not name.startswith("_")]
             raise unknown(f"reward in {self.path.partition(':')[0]}", error.name, names) from None
+
+    def _check_origin(self) -> None:
+        """Python keeps one module of each name, so another config's `rewards.py` could stand in for this one's."""
+        module = self.path.partition(":")[0]
+        beside = self._folder / f"{module.replace('.', '/')}.py"
+        if beside.is_file():
+            found = getattr(importlib.import_module(module), "__file__", None)
+            if found is None or Path(found).resolve() != beside.resolve():
+                raise InputError(f"Python takes {module!r} to be {found or 'a built-in'}, not {beside}. Rename one.")

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from numbers import Real
 from typing import Any, TypeAlias
 
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
@@ -24,7 +25,7 @@ def make_transitions(
 ) -> list[Transition]:
     lists = {"questions": questions, "responses": responses, "ground_truths": ground_truths, "rows": rows}
     for name, values in lists.items():
-        if isinstance(values, str):
+        if isinstance(values, str) or not isinstance(values, Sized | None):
             raise InputError(f"{name} must be a list, with one item for each response.")
         if values is not None and len(values) != len(questions):
             raise InputError(f"Got {len(questions)} questions and {len(values)} {name}. Give as many of each.")
@@ -32,9 +33,7 @@ def make_transitions(
     columns: Sequence[Mapping[str, Any]] = [{}] * len(questions) if rows is None else rows
     transitions = []
     for question, response, reference, row in zip(questions, responses, references, columns, strict=True):
-        # NaN is how pandas spells a missing reference.
-        missing = isinstance(reference, float) and reference != reference
-        state = State(as_observation(question), Hidden(None if missing else reference, row))
+        state = State(as_observation(question), Hidden(_as_reference(reference), row))
         transitions.append(Transition(state, as_action(response), state))
     return transitions
 
@@ -75,6 +74,15 @@ def in_sample(question: str, response: str, rate: float) -> bool:
         raise InputError(f"sample must be above 0 and at most 1, not {rate!r}.")
     text = f"{question}\0{response}".encode(errors="replace")
     return int.from_bytes(hashlib.sha256(text).digest()[:8]) < rate * 2**64
+
+
+def _as_reference(value: Any) -> Any:
+    """pandas spells a missing reference NaN or NA, and a list of them as an array."""
+    if value is None or isinstance(value, str):
+        return value
+    if (isinstance(value, Real) and value != value) or type(value).__name__ == "NAType":
+        return None
+    return value.tolist() if getattr(value, "ndim", 0) else value
 
 
 def _turns(value: Any, role: str) -> Sequence[Message]:

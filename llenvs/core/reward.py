@@ -46,6 +46,8 @@ class Signal:
     def __post_init__(self) -> None:
         if self.reward is not None and not math.isfinite(self.reward):
             raise InputError(f"The reward {self.name!r} gave {self.reward}. Give a finite number, or None to abstain.")
+        if not math.isfinite(self.weight):
+            raise InputError(f"The weight of {self.name!r} must be a finite number, not {self.weight}.")
 
     @property
     def error(self) -> str | None:

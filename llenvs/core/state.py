@@ -40,6 +40,12 @@ class Action:
             raise InputError(f"A response must be a string, not {type(self.text).__name__}.")
 
 
+class OneSolution(str):
+    """A reference that is one of several right answers. A judge is told so."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Hidden:
     """What only rewards may see: the reference (None if there is none) and the task's own row."""
@@ -61,7 +67,7 @@ class State:
         """The first of `hidden`'s reference fields that is not None."""
         hidden = self.hidden
         for name in ("expected_answer", "answer", "ground_truth", "target"):
-            value = hidden.get(name) if isinstance(hidden, dict) else getattr(hidden, name, None)
+            value = hidden.get(name) if isinstance(hidden, Mapping) else getattr(hidden, name, None)
             if value is not None:
                 return value
         return None
@@ -69,7 +75,7 @@ class State:
     @property
     def row(self) -> Mapping[str, Any]:
         """The task's columns, which a template may name."""
-        return self.hidden if isinstance(self.hidden, dict) else getattr(self.hidden, "row", {})
+        return self.hidden if isinstance(self.hidden, Mapping) else getattr(self.hidden, "row", {})
 
 
 class Transition(NamedTuple):

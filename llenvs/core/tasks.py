@@ -36,6 +36,8 @@ class TaskEnvironment(Environment):
     def __init__(self, tasks: TaskSource, extra_rewards: Iterable[RewardFunction] = (), log: LogSetting = None) -> None:
         if not len(tasks):
             raise InputError(f"{tasks.name} holds no tasks.")
+        if not isinstance(extra_rewards, Iterable):
+            raise InputError(f"extra_rewards must be a list, such as [judge], not {extra_rewards!r:.60}.")
         self.tasks = tasks
         self.name = tasks.name
         self.rewards = check_rewards([*tasks.rewards, *extra_rewards])

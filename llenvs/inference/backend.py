@@ -9,9 +9,10 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from llenvs.bridge import PerProcess, on_loop, run_sync
-from llenvs.errors import InputError
+from llenvs.errors import InputError, LlenvsError
 from llenvs.inference.cache import CacheSetting, ReplyCache, request_key
 from llenvs.inference.cost import Budget, Prices, Usage
+from llenvs.inference.errors import BackendError
 from llenvs.inference.types import Completion, Request
 from llenvs.store import connect
 
@@ -52,6 +53,8 @@ class Backend(ABC):
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise InputError(f"model must be a model's name, not {model!r}.")
+        if isinstance(prices, Mapping) and set(prices) - {"cache_read", "cache_write"} != {"input", "output"}:
+            raise InputError(f"prices takes input and output, and perhaps cache_read and cache_write, not {prices}.")
         self.model = model
         self.cache = True if cache is None else checked_cache(cache)
         self.prices = Prices(**prices) if isinstance(prices, Mapping) else prices
@@ -110,6 +113,10 @@ class Backend(ABC):
             reply = Completion(*reply[:8], cost, reply.latency or time.perf_counter() - started)
             self.usage.add(reply)
             return reply
+        except LlenvsError:
+            raise
+        except Exception as error:  # Such as an SDK's token provider's. It must not cost the rest of the batch.
+            raise BackendError(f"{self!r} raised {error!r}") from error
         finally:
             if budget is not None:
                 budget.settle(reserved, cost or 0.0)

@@ -5,9 +5,10 @@ import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Protocol
 
-from llenvs.errors import InputError
+from llenvs.errors import InputError, check_amount, check_count
 from llenvs.inference.endpoint import Endpoint
 from llenvs.inference.errors import (
     BackendError,
@@ -44,12 +45,12 @@ class Traffic:
     hedge: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("max_concurrency", "timeout", "requests_per_minute", "tokens_per_minute"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise InputError(f"{name} must be above 0, not {value!r}.")
+        check_count("max_concurrency", self.max_concurrency)
+        for name in ("timeout", "requests_per_minute", "tokens_per_minute"):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, Real) and float(value) > 0):
+                raise InputError(f"{name} must be a number above 0, not {value!r}.")
         for name in ("max_retries", "outage_wait"):
-            if not (value := getattr(self, name)) >= 0:
-                raise InputError(f"{name} must be at least 0, not {value!r}.")
+            check_amount(name, getattr(self, name))
 
 
 class Transport(Protocol):
@@ -87,7 +88,7 @@ class Dispatcher:
                 successes, wait = health.successes, error.retry_after or 0
                 if wait > max(self._traffic.outage_wait, 60):
                     raise BackendError(f"{error} The server asks for a wait of {wait:.0f} s.") from None
-                health.failed(error, last_try=spent > retries)
+                health.failed(error, since, last_try=spent > retries)
                 # A call out of retries gets one more if the server turns out to have been away.
                 if spent > retries and (health.recovery is None or spent > retries + 2 or not retries):
                     raise

@@ -47,7 +47,7 @@ class Health:
         self._worked = False
         self._failures = 0
         self._fatal_replies = 0
-        self._failing_since = 0.0
+        self._failing_since = self._failed_at = 0.0
         self._gave_up_at, self._reason = 0.0, ""
         self._watchdog: asyncio.Task[None] | None = None
         self.successes = 0
@@ -70,10 +70,12 @@ class Health:
         if self._fatal_replies >= FATAL_REPLIES_TO_GIVE_UP:
             self._give_up(str(error))
 
-    def failed(self, error: TransientError, last_try: bool) -> None:
+    def failed(self, error: TransientError, call_began: float, last_try: bool) -> None:
         now = time.monotonic()
-        if not self._failures:
-            self._failing_since = now
+        # The time between two batches is no part of an outage.
+        if not self._failures or call_began > self._failed_at + SUSPECT_AFTER_SECONDS:
+            self._failing_since, self._failures = now, 0
+        self._failed_at = now
         self._failures += 1
         # A lone 500 is more likely the request's doing than the server's.
         absent = isinstance(error, UnreachableError | OverloadedError | TimedOutError)

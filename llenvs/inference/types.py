@@ -47,7 +47,8 @@ class Request(NamedTuple):
     @property
     def sampled(self) -> bool:
         """Whether each such request should get a reply of its own."""
-        return self.params.temperature != 0 and self.sample is None
+        temperature = (self.params.extra_body or {}).get("temperature", self.params.temperature)
+        return temperature != 0 and self.sample is None
 
     @property
     def estimated_tokens(self) -> int:

@@ -127,7 +127,7 @@ class Engine:
 
     async def stop(self) -> None:
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._store.add(meta=self._spend())
+        await asyncio.shield(self._store.add(meta=self._spend()))
 
     def _batches(self) -> Iterator[tuple[Job, list[int], bool]]:
         """Groups that are left to play. They go singly to a slow model, and in bulk where our own cost matters."""

@@ -20,9 +20,10 @@ _MOMENTS = """
     )"""
 _TASK = "coalesce(last.task_index, -last.prompt_id) AS task"
 _LAST_STEPS = "FROM steps AS last WHERE environment = :environment AND done"
+_SCORED = "NOT failed AND EXISTS (SELECT 1 FROM signals WHERE step = last.id AND reward IS NOT NULL)"
 _RETURNS = f"""
     SELECT {_TASK}, iif(turn = 0, reward, (SELECT total(reward) FROM steps WHERE episode = last.episode)) AS value
-    {_LAST_STEPS} AND NOT failed AND EXISTS (SELECT 1 FROM signals WHERE step = last.id AND reward IS NOT NULL)"""
+    {_LAST_STEPS} AND {_SCORED}"""
 _SIGNALS = "FROM steps AS last JOIN signals ON step = last.id WHERE environment = :environment"
 
 
@@ -30,14 +31,15 @@ def summarize(path: str | os.PathLike[str]) -> Summary:
     with closing(connect(path)) as connection:
         planned = read_meta(connection).get("planned", {})
         stored = [name for (name,) in connection.execute("SELECT DISTINCT environment FROM steps")]
-        environments = {name: _environment(connection, name, planned.get(name)) for name in [*planned, *stored]}
+        names = dict.fromkeys([*planned, *stored])
+        environments = {name: _environment(connection, name, planned.get(name)) for name in names}
     return {"environments": environments}
 
 
 def flag_low_scores(path: str | os.PathLike[str], below: float) -> list[dict[str, Any]]:
     """The scored tasks whose reward is under `below`, lowest first."""
     with closing(connect(path)) as connection:
-        query = "SELECT task_index, reward FROM steps WHERE NOT failed AND reward < ? ORDER BY reward, task_index"
+        query = f"SELECT task_index, reward FROM steps AS last WHERE reward < ? AND {_SCORED} ORDER BY 2, 1"
         return [{"task_index": index, "reward": reward} for index, reward in connection.execute(query, (below,))]
 
 

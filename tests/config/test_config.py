@@ -205,3 +205,19 @@ def test_mistakes_get_one_line(write, text, message):
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_build(path, providers):
     assert all(len(env) for env in load_config(path).build_environments())
+
+
+def test_a_module_of_the_same_name_does_not_stand_in_for_the_one_beside_the_config(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "twin_rewards.py").write_text(f"def pay(): return {ord(name)}")
+        (tmp_path / name / "config.yaml").write_text("rewards: [twin_rewards:pay]")
+    load_config(tmp_path / "a/config.yaml").build_rewards()
+    with pytest.raises(InputError, match="Rename"):
+        load_config(tmp_path / "b/config.yaml").build_rewards()
+
+
+def test_a_judge_can_turn_its_cache_off(write, providers):
+    [judge] = load_config(write("judge: {model: {model: m}, cache: false}")).build_rewards()
+    assert [judge.score("Q", "R").metadata["cached"] for _ in range(2)] == [False, False]

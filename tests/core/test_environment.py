@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from llenvs import (
@@ -16,6 +17,7 @@ from llenvs import (
     SignalBundle,
     environment_registry,
 )
+from llenvs.core.log import observation_of
 from llenvs.runs import read_steps, summarize
 from llenvs.testing import ScriptedBackend
 
@@ -135,3 +137,46 @@ def test_a_locked_log_does_not_hold_up_scoring_and_catches_up(tmp_path):
         assert other.execute("SELECT count(*) FROM steps").fetchone() == (0,)
     while len(list(read_steps(tmp_path / "log.db"))) < 3:
         threading.Event().wait(0.05)
+
+
+def test_a_log_that_was_deleted_is_written_afresh(tmp_path):
+    first = make(log=tmp_path / "log.db")
+    step(first, "old")
+    for file in tmp_path.iterdir():
+        file.unlink()
+    step(make(log=tmp_path / "log.db"), "new")
+    assert [each.response for each in read_steps(tmp_path / "log.db")] == ["new"]
+
+
+def test_numpys_booleans_are_logged_as_booleans(tmp_path):
+    env = make(Plain(lambda *_: Signal("plain", RewardType.FORMAT, 1.0, failed=np.False_)), log=tmp_path)
+    env.step(env.reset()[0], Action("0", truncated=np.False_))
+    [logged] = read_steps(tmp_path)
+    assert not logged.truncated and not logged.signals[1].failed
+
+
+def test_a_reward_outside_a_list_is_pointed_out():
+    with pytest.raises(InputError, match="must be a list"):
+        environment_registry.get(ROWS, "huggingface", extra_rewards=JudgeReward(ScriptedBackend()))
+
+
+def test_a_weight_that_is_no_number_cannot_reach_the_total():
+    with pytest.raises(InputError, match="weight"):
+        step(make(FunctionReward(lambda: 1, weight=float("nan"))))
+
+
+def test_a_logged_chat_is_read_back_turn_by_turn(tmp_path):
+    chat = [{"role": "system", "content": "Go on:\nUser: hello"}, {"role": "user", "content": "Why?"}]
+    JudgeReward(ScriptedBackend(), log=tmp_path).score(chat, "R")
+    [logged] = read_steps(tmp_path)
+    assert observation_of(logged).question == logged.prompt
+
+
+def test_an_answer_is_found_however_much_text_follows_it():
+    assert step(make(), "#### 0\n\n" + "That is all there is to it. " * 2000).reward == 1
+
+
+def test_rows_with_different_keys_are_not_padded_with_none(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"question": "A?", "info": {"a": 1}}\n{"question": "B?", "info": {"b": 2}}\n')
+    env = environment_registry.get(str(tmp_path / "rows.jsonl"), "huggingface")
+    assert [env.reset()[0].row["info"] for _ in range(2)] == [{"a": 1}, {"b": 2}]

@@ -100,3 +100,21 @@ def test_a_large_batch_leaves_the_collector_as_it_was():
     before = gc.get_threshold()
     JudgeReward(ScriptedBackend()).score_batch(["Q"] * 100, list(map(str, range(100))))
     assert gc.get_threshold() == before
+
+
+def test_a_reward_that_exits_or_stops_iterating_raises_rather_than_hangs():
+    script = """if True:
+        import asyncio, sys, pytest
+        from llenvs import Action, FunctionReward, Observation, State
+        from llenvs.core.state import Transition
+
+        step = Transition(State(Observation("Q")), Action("R"), State(Observation("Q")))
+        with pytest.raises(SystemExit):
+            FunctionReward(lambda: sys.exit(3), threads=2).compute(*step)
+        for threads in (1, 2):
+            with pytest.raises(RuntimeError, match="StopIteration"):
+                asyncio.run(FunctionReward(lambda: next(iter(())), threads=threads).acompute_batch([step]))
+        print(FunctionReward(lambda: 1).compute(*step).reward)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=20)
+    assert (done.stdout, done.stderr) == ("1.0\n", "")

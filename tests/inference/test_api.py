@@ -90,7 +90,11 @@ def test_a_key_stays_out_of_errors_logs_and_reprs(tmp_path, caplog):
         ({"api_key": "a\nb: c"}, "character"),
         ({"base_url": "localhost:8000"}, "must look like"),
         ({"max_concurency": 4}, "Did you mean 'max_concurrency'"),
-        ({"max_concurrency": 0}, "above 0"),
+        ({"max_concurrency": 0.5}, "at least 1"),
+        ({"timeout": "8"}, "a number above 0"),
+        ({"budget": "8"}, "a number of at least 0"),
+        ({"prices": {"in": 1}}, "takes input and output"),
+        ({"prices": {"input": 1, "output": float("nan")}}, "A price must be"),
         ({"base_url": "http://127.0.0.1:1", "budget": 1}, "needs prices"),
     ],
 )
@@ -183,3 +187,44 @@ def test_judging_through_llama_server(llama_server, backend, path):
     right, too_long = judge.score_batch(["What is 6 * 7?"] * 2, ["It is 42.", "long " * 9000], ["42"] * 2)
     assert not right.failed and right.reward in (0, 1) and right.metadata["completion_tokens"] > 0
     assert (too_long.reward, too_long.failed) == (0, False) and "too long" in too_long.error
+
+
+@pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"])
+def test_anthropics_variables_are_sent_as_the_sdk_sends_them_and_never_quoted(monkeypatch, variable):
+    with JudgeServer(["[[5]]", Fault(401, f"Wrong key: {KEY}")]) as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.anthropic_url)
+        monkeypatch.setenv(variable, KEY)
+        anthropic.Anthropic().messages.create(model="m", messages=[USER], max_tokens=9)
+        backends = AnthropicBackend("m"), AnthropicBackend("m", client=anthropic.Anthropic())
+        errors = [JudgeReward(backend).score("Q", "R").error for backend in backends]
+    assert all("Wrong key" in error and KEY not in error for error in errors)
+    assert meaningful(server.headers[0]) == meaningful(server.headers[1])
+
+
+def test_a_key_in_the_address_is_refused():
+    with pytest.raises(InputError, match="Use api_key") as caught:
+        OpenAIBackend("m", base_url=f"http://{KEY}@127.0.0.1:1/v1")
+    assert KEY not in str(caught.value)
+
+
+def test_an_sdk_client_does_not_share_its_connections_with_a_fork(server):
+    judge = JudgeReward(OpenAIBackend("m", client=openai.OpenAI(base_url=server.url, api_key="k")))
+    assert not judge.score("Q", "parent").failed
+    if (child := os.fork()) == 0:
+        try:
+            os._exit("after the fork" not in judge.score("Q", "child").error)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0 and len(server.requests) == 1
+
+
+def test_an_anthropic_reply_that_is_all_thinking_is_no_verdict():
+    body = json.dumps({"content": [{"type": "thinking", "thinking": "[[9]]"}], "stop_reason": "end_turn"}).encode()
+    with JudgeServer(Fault(200, body)) as server:
+        assert "No verdict" in JudgeReward(AnthropicBackend("m", base_url=server.anthropic_url)).score("Q", "R").error
+
+
+def test_a_temperature_in_extra_body_counts_as_sampling(server):
+    params = SamplingParams(extra_body={"temperature": 1})
+    JudgeReward(OpenAIBackend("m", base_url=server.url), sampling_params=params).score_batch(["Q"] * 2, ["R"] * 2)
+    assert len(server.requests) == 2

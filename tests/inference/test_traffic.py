@@ -180,3 +180,16 @@ def test_the_limit_on_open_files_is_respected():
         )
     assert (done.returncode, done.stderr) == (0, b"")
     assert 32 < server.peak_concurrency < 72
+
+
+def test_an_old_failure_does_not_use_up_the_wait_for_a_later_outage(impatient):
+    with JudgeServer(lambda prompt: Fault(500) if "poison" in prompt else "[[5]]") as server:
+        judge = judge_for(server.url, max_retries=1, outage_wait=1.5)
+        assert not judge.score("Q", "fine").failed and judge.score("Q", "poison").failed
+        time.sleep(1.5)  # The trainer's turn.
+        server.stop()
+        with ThreadPoolExecutor() as pool:
+            pending = pool.submit(judge.score, "Q", "later")
+            time.sleep(0.5)
+            server.start()
+            assert pending.result().reward == 5

@@ -195,3 +195,47 @@ def test_other_members_cover_for_a_bad_key_but_the_monitor_stops(whole):
     assert (signal.reward, signal.failed) == (1, False)
     with pytest.raises(JudgeFailureError, match="Bad key"):
         FailureMonitor().check([SignalBundle([signal])])
+
+
+def test_a_cache_that_other_calls_filled_is_not_the_responses_fault(judge_on):
+    with JudgeServer([Fault(500, "Context size has been exceeded."), "[[10]]"]) as server:  # As llama-server says it.
+        signal = judge_on(server).score("Q", "R")
+    assert (signal.reward, signal.error) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("message", "failed", "fatal"),
+    [
+        ("Output blocked by content filtering policy", False, None),
+        ("You have reached your specified API usage limits.", True, True),
+        ("API key not valid. Please pass a valid API key.", True, True),
+        ("Incorrect API key provided.", True, True),
+    ],
+)
+def test_what_some_providers_say_with_a_400(judge_on, message, failed, fatal):
+    with JudgeServer(Fault(400, message)) as server:
+        signal = judge_on(server).score("Q", "R")
+    assert (signal.reward, signal.failed, signal.metadata.get("fatal")) == (0, failed, fatal)
+
+
+@pytest.mark.parametrize(
+    "message", ["Bad text: 'the temperature rose'", "max_completion_tokens is over that supported"]
+)
+def test_a_parameter_is_kept_if_going_without_it_did_not_help(judge_on, message):
+    with JudgeServer(lambda prompt: Fault(400, message) if "poison" in prompt else "[[4]]") as server:
+        judge = judge_on(server)
+        assert judge.score("Q", "poison").failed and not judge.score("Q", "fine").failed
+    assert server.requests[-1].keys() == server.requests[0].keys()
+
+
+@pytest.mark.parametrize("finish", ["max_tokens", "model_length", "insufficient_system_resource"])
+def test_other_words_for_an_unfinished_reply(finish):
+    body = f'{{"choices": [{{"message": {{"content": "At first [[9]], but"}}, "finish_reason": "{finish}"}}]}}'
+    with JudgeServer([Fault(200, body.encode()), "[[2]]"]) as server:
+        assert JudgeReward(OpenAIBackend("m", base_url=server.url)).score("Q", "R").metadata["raw_score"] == 2
+
+
+def test_any_exception_in_a_backend_fails_its_row_alone():
+    backend = ScriptedBackend(lambda prompt: RuntimeError("Out of order.") if "poison" in prompt else "[[10]]")
+    good, bad = JudgeReward(backend).score_batch(["Q"] * 2, ["fine", "poison"])
+    assert good.reward == 1 and bad.failed and "Out of order" in bad.error

@@ -2,6 +2,7 @@ import json
 import math
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import statistics
@@ -258,3 +259,23 @@ def test_a_mistake_gets_one_line(tmp_path, words, message):
     done = llenvs(*words.split(), cwd=tmp_path)
     assert done.returncode and not done.stdout
     assert message in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_a_run_whose_folder_was_deleted_starts_again(server, tmp_path):
+    for _ in range(2):
+        assert only(run(parse_config(settings(server)), tmp_path / "run"))["reward"]["scored"] == 10
+        shutil.rmtree(tmp_path / "run")
+
+
+def test_a_cache_file_does_not_replay_the_policys_draws_in_another_run(server, tmp_path):
+    config = settings(server, inference={"temperature": 1}, judge=None)
+    config["model"]["cache"] = str(tmp_path / "cache.db")
+    for name in "ab":
+        run(parse_config(config), tmp_path / name)
+    assert len(server.requests) == 20
+
+
+def test_a_row_that_no_reward_applies_to_is_not_flagged_as_low(tmp_path):
+    (tmp_path / "rows.csv").write_text("question,response,answer\n2 + 2?,5,4\nA poem?,Roses.,\n")
+    summary = score_file(tmp_path / "rows.csv", parse_config({}), tmp_path / "run", flag_below=0.5)
+    assert summary["flagged"] == [{"task_index": 0, "reward": 0}]

@@ -68,6 +68,8 @@ class Asker:
     def __init__(self, backend: Backend, params: SamplingParams | None = None, cache: CacheSetting | None = None):
         if not isinstance(backend, Backend):
             raise InputError(f"backend must be a Backend, such as OpenAIBackend(model=...), not {backend!r}.")
+        if not isinstance(params, SamplingParams | None):
+            raise InputError(f"sampling_params must be a SamplingParams(...), not {params!r:.60}.")
         self.backend = backend
         self.params = params or SamplingParams()
         self.cache = None if cache is None else checked_cache(cache)

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from llenvs.core.inputs import Question, Response
 from llenvs.core.judge.asking import Asker, Form
 from llenvs.core.judge.base import Judge, usage_metadata
 from llenvs.core.judge.builtin_templates import (
@@ -76,6 +77,13 @@ class JudgeReward(Judge):
         request = "Use the form asked for above." if score_extractor else verdict_request(scale, self._format, yes_no)
         schema = _json_schema(yes_no) if verdict_format == "json" else None
         self._form = Form(self._read, f"Now give your verdict alone. {request}", tuple(self._choices), schema)
+
+    async def ascore(self, question: Question, response: Response, ground_truth: Any = None, **columns: Any) -> Signal:
+        if ground_truth is None and self._prompter.uses_reference:
+            for name in ("reference", "expected_answer", "ground_truths"):
+                if columns.get(name) is not None and f"{{{name}}}" not in self.template.template:
+                    raise InputError(f"The judge would not see {name}=. Give the reference as ground_truth=.")
+        return await super().ascore(question, response, ground_truth, **columns)
 
     async def _judge(self, state: State, response: str) -> Signal:
         reference, built_in = state.reference, self._prompter.built_in

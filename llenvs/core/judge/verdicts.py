@@ -16,10 +16,14 @@ INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2
 _NUMBER = r"[-+−]?(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})"
 _MARKUP = r"[*_`]{0,3}+"
 
+# A POSIX class, a shell's test, a TOML table. Defusing would break them.
+_CODE = r':[a-z]{1,8}:\]| "?\$[a-z_{]|(?!(?:yes|true|false|tie)\])[a-z][a-z._-]{2,23}+\]\]\r?\n[\w-]{1,40}+ ?='
 # After a name, double brackets are a subscript, as in R's x[[1]]. With a comma or more brackets they are a list.
 BRACKETS = re.compile(
     r"\[(?:(?<![A-Za-z0-9_)\]\[]\[)|(?<=score\[)|(?<=rating\[)|(?<=verdict\[))"
-    r"\[\s{0,3}+(?P<value>(?:score|rating|verdict)[:=] ?[^\s\[\],]{1,24}+|[^\s\[\],]{1,24}+|\d[^\n\[\],]{1,24}+)"
+    rf"\[(?!{_CODE})\s{{0,3}}+"
+    r"(?P<value>(?:score|rating|verdict)[:=] ?[^\n\[\],]{1,24}+|[^\s\[\],]{1,24}+"
+    r"|\d[^\n\[\],]{1,24}+|[a-z][a-z ]{1,24}+)"
     r"\s{0,3}+\]\]",
     re.I,
 )

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import json
 import logging
+import os
 import re
 import time
 from abc import abstractmethod
@@ -69,6 +70,7 @@ class APIBackend(Backend):
         if client is not None and (base_url or api_key or api_key_env):
             raise InputError("client= brings its own address and key. Leave out base_url, api_key and api_key_env.")
         self._client = client and client.with_options(max_retries=0)
+        self._client_process: int | None = None
         self._key_settings = api_key, api_key_env
         self.urls = self.provider.addresses(str(client.base_url) if client else base_url)
         self.rejected: set[str] = set()
@@ -102,10 +104,10 @@ class APIBackend(Backend):
         """The provider's own client, with this backend's first address and its key."""
         return self._client or self.provider.client(self.urls[0], *self._key_settings)
 
-    def body_for(self, request: Request) -> dict[str, Any]:
+    def body_for(self, request: Request, without: tuple[str, ...] = ()) -> dict[str, Any]:
         """The request's body, less what the model is known to reject."""
         body = self.build_body(request)
-        for name in self.rejected.intersection(body):
+        for name in self.rejected.union(without).intersection(body):
             value = body.pop(name)
             if name in self.renamable:
                 body[self.renamable[name]] = value
@@ -114,9 +116,9 @@ class APIBackend(Backend):
     async def _complete(self, request: Request) -> Completion:
         return await self._dispatcher.get().call(request)
 
-    async def send(self, endpoint: Endpoint, request: Request) -> Completion:
-        """One attempt, sent again at once only if it taught us a parameter to leave out."""
-        body, started = self.body_for(request), time.perf_counter()
+    async def send(self, endpoint: Endpoint, request: Request, without: tuple[str, ...] = ()) -> Completion:
+        """One attempt, sent again at once only if its error names a parameter to leave out."""
+        body, started = self.body_for(request, without), time.perf_counter()
         route = self._routes.get().get(endpoint.url)
         if route is None:
             status, headers, content = await self._send_through_sdk(body)
@@ -131,12 +133,15 @@ class APIBackend(Backend):
             except (ValueError, LookupError, TypeError, AttributeError):
                 pass
         text = content[:20_000].decode(errors="replace")
-        key = route.headers.get("Authorization", "") if route else getattr(self._client, "api_key", None) or ""
+        own = getattr(self._client, "api_key", None) or getattr(self._client, "auth_token", None)
+        key = route.headers.get("Authorization", "") if route else own or ""
         if len(key := key.removeprefix("Bearer ")) >= 8:  # Servers quote the key that they reject.
             text = text.replace(key, "[key]")
         error = classify(status, headers, text)
-        if isinstance(error, RejectedError) and self.learn_from(str(error), body, request):
-            return await self.send(endpoint, request)
+        if isinstance(error, RejectedError) and (name := self._blamed(str(error), body, request)):
+            reply = await self.send(endpoint, request, (*without, name))
+            self._reject(name, str(error))  # Only now, since an error may quote the word from the response.
+            return reply
         raise error
 
     async def answers(self, endpoint: Endpoint) -> bool:
@@ -149,19 +154,27 @@ class APIBackend(Backend):
 
     def learn_from(self, message: str, body: Container[str], request: Request) -> bool:
         """Whether the error names a parameter of `body` that calls can go without from now on."""
+        if name := self._blamed(message, body, request):
+            self._reject(name, message)
+        return name is not None
+
+    def _blamed(self, message: str, body: Container[str], request: Request) -> str | None:
         if "logprobs" in body and "logprobs" in message:
             raise FatalError(f"{self.model} gives no logprobs, which scoring='expected' needs. {message}")
-        renamable = [name for name, other in self.renamable.items() if other not in self.rejected]
-        candidates = [*self.droppable, *(renamable if _UNSUPPORTED.search(message) else ())]
-        for name in candidates:
+        for name in [*self.droppable, *(self.renamable if _UNSUPPORTED.search(message) else ())]:
             if name in body and name not in (request.params.extra_body or ()) and re.search(rf"\b{name}\b", message):
-                if name not in self.rejected and name not in self.renamable:
-                    logger.warning("%s rejects %s, so calls go without it. %s", self.model, name, message)
-                self.rejected.add(name)
-                return True
-        return False
+                return name
+        return None
+
+    def _reject(self, name: str, message: str) -> None:
+        if name not in self.rejected and name not in self.renamable:
+            logger.warning("%s rejects %s, so calls go without it. %s", self.model, name, message)
+        self.rejected.add(name)
 
     async def _send_through_sdk(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], bytes]:
+        self._client_process = self._client_process or os.getpid()
+        if self._client_process != os.getpid():  # Processes that read one socket get each other's replies.
+            raise FatalError("client= has connections in the parent process. Make the client after the fork.")
         sdk = importlib.import_module(self.provider.sdk)
         body = json.loads(to_json(body))
         required = {name: body.pop(name) for name in ("model", "messages", "max_tokens") if name in body}

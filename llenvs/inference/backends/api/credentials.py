@@ -36,8 +36,8 @@ class Provider:
                 parsed = URL(url)
             except ValueError:
                 parsed = URL()
-            if parsed.password or parsed.query:
-                raise InputError("base_url may hold no password or query. Use api_key, or client=.")
+            if parsed.user or parsed.password or parsed.query:
+                raise InputError("base_url may hold no user, password or query. Use api_key, or client=.")
             if parsed.scheme not in ("http", "https") or not parsed.host:
                 raise InputError(f"base_url must look like http://host:port/path, not {url!r}.")
         return urls

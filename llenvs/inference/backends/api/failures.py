@@ -19,15 +19,20 @@ from llenvs.inference.errors import (
 )
 
 _NO_QUOTA = re.compile(
-    r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_|credit balance is too low", re.I
+    r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_|credit balance is too low"
+    r"|your specified API usage limits",
+    re.I,
 )
 _OVERFLOW = re.compile(
     r"context[ _](?:length|size|window|limit)|prompt is too long|maximum model length|string_above_max_length"
     r"|input (?:is )?too long|request[ _]too[ _]large",
     re.I,
 )
+# llama-server says this to every call under way once they have filled the cache that they share.
+_CROWDED = "Context size has been exceeded"
 _CONTEXT_SIZE = re.compile(r'(?:context length (?:is|of)(?: only)? |"n_ctx":\s*|tokens > )(\d+)')
-_REFUSED = re.compile(r"content_filter|content_policy_violation|invalid_prompt|content management policy")
+_REFUSED = re.compile(r"content[_ ]filter|content_policy_violation|invalid_prompt|content management policy")
+_BAD_KEY = re.compile(r"API key not valid|Incorrect API key")
 _UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model|(?:invalid|unknown) model|model.{0,80} not exist", re.I)
 _DURATION_PART = re.compile(r"([\d.]+)(ms|h|m|s)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -43,10 +48,12 @@ def classify(status: int, headers: Mapping[str, str], body: str) -> BackendError
         return FatalError(f"The account has no quota left. Check its billing. {message}")
     if (status < 500 and _REFUSED.search(body)) or (status == 403 and "flagged" in body):
         return RefusedError(f"The provider refused the prompt. {message}")
-    if status in (401, 403):
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
         return FatalError(f"The key was not accepted. Check api_key or api_key_env. {message}")
     if status in (404, 405) or (status == 400 and _UNKNOWN_MODEL.search(body)):
         return FatalError(f"The model or the path is unknown. Check model and base_url. {message}")
+    if status >= 500 and _CROWDED in body:
+        return OverloadedError(message)
     if status == 413 or _OVERFLOW.search(body):
         limit = _CONTEXT_SIZE.search(body)
         return ContextOverflowError(f"The prompt is too long. {message}", int(limit[1]) if limit else None)

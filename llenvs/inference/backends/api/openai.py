@@ -7,6 +7,7 @@ from llenvs.inference.backends.api.credentials import Provider
 from llenvs.inference.types import Completion, Request, Token, message_text
 
 TOP_LOGPROBS = 20
+_CUT_OFF = ("length", "max_tokens", "model_length")
 
 
 class OpenAIBackend(APIBackend):
@@ -38,13 +39,13 @@ class OpenAIBackend(APIBackend):
     def read_reply(self, reply: Any) -> Completion:
         choice, usage = reply["choices"][0], reply.get("usage") or {}
         message, finish = choice["message"], choice.get("finish_reason")
-        if finish in ("error", "abort"):
+        if finish in ("error", "abort", "insufficient_system_resource"):
             raise ValueError(finish)
         refusal, content = message.get("refusal"), message.get("content")
         cache = usage.get("prompt_tokens_details") or {}
         return Completion(
             refusal or (content if isinstance(content, str) else message_text({"content": content})),
-            "refusal" if refusal or finish == "content_filter" else "length" if finish == "length" else "stop",
+            "refusal" if refusal or finish == "content_filter" else "length" if finish in _CUT_OFF else "stop",
             int(usage.get("prompt_tokens") or 0),
             int(usage.get("completion_tokens") or 0),
             [_token(each) for each in (choice.get("logprobs") or {}).get("content") or ()],
