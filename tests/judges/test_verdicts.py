@@ -99,6 +99,8 @@ def test_other_replies(reply, score):
         ("No errors at all.", None),
         ("Yes.\nNo.", None),
         ("[[Yes/No]]", None),
+        ("[[Yes]] or rather [[Yes and no]]", None),
+        ("[[ Yes ]]", 1),
         ("[[2]]", None),
         ("[[0.5]]", None),
     ],

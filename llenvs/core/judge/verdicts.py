@@ -48,7 +48,7 @@ _HYPOTHETICAL = re.compile(
 _YES_NO = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 YES_NO_LABEL = re.compile(rf"(?<![a-z])verdict{_MARKUP} ?[:：][\s*_`]*+(?P<value>\w)", re.I)
 _YES_NO_ALONE = re.compile(rf"^[ \t]*+{_MARKUP}(?P<value>yes|no){_MARKUP}(?:[.,!:;]|[ \t\r]*+$| [-–—])", re.I | re.M)
-_WORD = re.compile(rf"{_MARKUP}([^\W_]++)(?![/.]\w)")
+_WORD = re.compile(rf"{_MARKUP}([^\W_]++)(?![/.]\w| ++[A-Za-z][A-Za-z ]{{0,23}}+\]\])")
 
 
 class Verdict(NamedTuple):
