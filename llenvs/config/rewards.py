@@ -1,5 +1,6 @@
 """The `rewards:` section: the user's own Python rewards."""
 
+import filecmp
 import importlib
 import inspect
 import pkgutil
@@ -86,5 +87,5 @@ class RewardConfig(Section):
         beside = self._folder / f"{module.replace('.', '/')}.py"
         if beside.is_file():
             found = getattr(importlib.import_module(module), "__file__", None)
-            if found is None or Path(found).resolve() != beside.resolve():
+            if found is None or not filecmp.cmp(found, beside, shallow=False):
                 raise InputError(f"Python takes {module!r} to be {found or 'a built-in'}, not {beside}. Rename one.")
