@@ -33,8 +33,14 @@ def diff(
 
 def _print_environment(name: str, result: dict[str, Any], signal: str) -> None:
     rows = [
-        (label, number(each["a"]), number(each["b"]), _signed(each["change"]), interval(each["interval"]))
-        + tuple(each[count] for count in ("up", "down", "n", "left_out"))
+        (
+            label,
+            number(each["a"]),
+            number(each["b"]),
+            _signed(each["change"]),
+            interval(each["interval"]),
+            *(each[count] for count in ("up", "down", "n", "left_out")),
+        )
         for label, each in result["signals"].items()
     ]
     title = f"{name}: {result['pairs']} pairs, by {result['paired_by']}".removeprefix(": ")

@@ -1,6 +1,7 @@
 """`llenvs view`."""
 
 import json
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -30,7 +31,8 @@ def view(
     with Viewer(run, port=port, rater=rater) as viewer, suppress(KeyboardInterrupt):
         print(json.dumps({"url": viewer.url}) if as_json else viewer.url, flush=True)
         print("Ctrl-C stops the viewer.", file=sys.stderr)
-        if browser and sys.stdout.isatty():
+        desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+        if browser and desktop and sys.stdout.isatty():
             typer.launch(viewer.url)
         threading.Event().wait()
     return None

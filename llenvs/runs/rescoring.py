@@ -111,7 +111,8 @@ def stored_jobs(
             raise InputError(f"The config has no judge for {name!r}. Give a top-level `judge:`.")
         numbered = dict(zip(_numbers([index for index, _ in tasks]), tasks.values(), strict=True))
         steps = {number: [step for step, _, _ in episodes] for number, episodes in numbered.items()}
-        source = StoredTasks(locate(path), name, steps, section and config.build_environment(section, backends))
+        original = None if section is None else config.build_environment(section, backends)
+        source = StoredTasks(locate(path), name, steps, original)
         replaced = {reward.name for reward in rewards}
         source.rewards = [
             Kept(old, RewardType(kind), source) for old, kind in kinds[name].items() if old not in replaced

@@ -15,12 +15,12 @@ from llenvs.errors import InputError, check_choice
 from llenvs.runs.score_table import ScoreTable, environments, read_scores
 from llenvs.runs.stored import StoredRun
 from llenvs.runs.summary import Summary, summarize
-from llenvs.store import StoreError
+from llenvs.store import StepRecord, StoreError
 from llenvs.store.labels import Label, read_labels, remove_label, write_label
 from llenvs.store.parts import find_parts
 from llenvs.store.reading import read_meta, read_step
 from llenvs.store.schema import FILE_NAME, locate
-from llenvs.text import opens_thinking, well_formed, without_thinking
+from llenvs.text import opens_thinking, to_json, well_formed, without_thinking
 from llenvs.viewer.charts import charts
 
 PAGE = 50
@@ -110,7 +110,7 @@ class RunReader:
             for row in rows:
                 if _exists(run.connection, step := int(table.steps[row])):  # A resumed run replaces failed episodes.
                     episode = run.episode(step)
-                    line = {name: values[row].item() for name, values in columns.items()}
+                    line = {name: None if np.isnan(each[row]) else each[row].item() for name, each in columns.items()}
                     line |= {"episode": episode.last.episode, "failed": episode.last.failed}
                     line["failures"] = [signal.name for signal in episode.last.signals if signal.failed]
                     spoken = without_thinking(episode.answer.text, opened=opens_thinking(episode.question))
@@ -119,7 +119,8 @@ class RunReader:
                     )
         # Questions often open with the same instructions, which would fill every line.
         questions = {line["question"] for line in lines}
-        shared = os.path.commonprefix(list(questions)).rfind(" ") + 1 if len(questions) > 1 else 0
+        opening = os.path.commonprefix(list(questions))  # noqa: RUF071
+        shared = opening.rfind(" ") + 1 if len(questions) > 1 else 0
         for line in lines:
             line["question"] = _excerpt(
                 f"… {line['question'][shared:]}" if shared > SHORT_OPENING else line["question"]
@@ -137,7 +138,8 @@ class RunReader:
             return {
                 "labels": [label._asdict() for label in read_labels(db, steps[step].episode)],
                 "turns": [
-                    {**each._asdict(), "signals": [signal._asdict() for signal in each.signals]}
+                    each._asdict()
+                    | {"reference": _reference(each), "signals": [signal._asdict() for signal in each.signals]}
                     for each in steps.values()
                 ],
             }
@@ -164,7 +166,7 @@ class RunReader:
             "question": episode.question,
             "response": episode.answer.text,
         }
-        return progress | {"episode": shown | {"reference": episode.last.reference}}
+        return progress | {"episode": shown | {"reference": _reference(episode.last)}}
 
     def label(self, step: int, name: str, value: float | None, scale: tuple[float, float]) -> None:
         """None takes the label back."""
@@ -209,6 +211,11 @@ def _search(db: sqlite3.Connection, text: str) -> list[int]:
 
 def _exists(db: sqlite3.Connection, step: int) -> bool:
     return db.execute("SELECT 1 FROM steps WHERE id = ?", (step,)).fetchone() is not None
+
+
+def _reference(step: StepRecord) -> str | None:
+    """As text, since a browser would round a long number."""
+    return step.reference if isinstance(step.reference, str | None) else to_json(step.reference)
 
 
 def _excerpt(text: str) -> str:

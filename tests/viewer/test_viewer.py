@@ -11,9 +11,10 @@ import pytest
 
 from llenvs import Action, InputError, IterativeEnvironment, JudgeReward, environment_registry
 from llenvs.inference.errors import BackendError
-from llenvs.quality import calibrate, save_report
+from llenvs.quality import audit, calibrate, save_report
 from llenvs.store import connect
 from llenvs.store.labels import read_labels
+from llenvs.store.parts import part_path
 from llenvs.testing import JudgeServer, ScriptedBackend
 from llenvs.viewer import Viewer, write_html
 
@@ -96,8 +97,8 @@ def ask(url, body=None, **headers):
         return error.code, error.read().decode()
 
 
-def a_label(viewer):
-    episode = json.loads(ask(viewer.url + "to_label", {"environment": "refined"})[1])["episode"]
+def a_label(viewer, environment="refined"):
+    episode = json.loads(ask(viewer.url + "to_label", {"environment": environment})[1])["episode"]
     return {"step": episode["step"], "name": episode["name"], "value": 1, "scale": [0, 1]}
 
 
@@ -217,6 +218,34 @@ def test_reloading_shows_what_a_training_run_has_added(tmp_path):
             assert json.loads(ask(viewer.url + "run", {})[1])["environments"] == [""] * bool(count)
             assert json.loads(ask(viewer.url + "episodes", {"environment": ""})[1])["count"] == count
             judge.score("q", f"response {count}")
+
+
+def test_a_label_stays_with_its_episode_when_a_log_gains_a_part(tmp_path):
+    def write(part):
+        JudgeReward(ScriptedBackend(), log=part_path(tmp_path / "train.db", part)).score("q", f"from {part}")
+
+    write("rank1")
+    with Viewer(tmp_path / "train.db", rater="me") as viewer:
+        label = a_label(viewer, "")
+        assert ask(viewer.url + "label", label)[0] == 200
+        write("rank0")
+        ask(viewer.url + "run", {})
+        assert "has changed" in ask(viewer.url + "label", label)[1]
+        left = json.loads(ask(viewer.url + "to_label", {"environment": ""})[1])
+    assert (left["labelled"], left["total"], left["episode"]["response"]) == (1, 2, "from rank0")
+
+
+def test_an_audit_is_shown(page, run):
+    env = environment_registry.get(
+        [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(6)], "huggingface"
+    )
+    report = audit(JudgeReward(ScriptedBackend(f"{MARKUP} [[10]]")), env, run=run)
+    write_html(run, run / "report.html", episodes=0)
+    page.goto((run / "report.html").as_uri() + "#tab=reports")
+    page.get_by_role("button", name="audit: judge").click()
+    page.get_by_role("heading", name=report.verdict).wait_for()
+    assert page.locator(".whisker").count() == len(report.to_dict()["checks"])
+    assert page.locator("main img").count() == 0
 
 
 def test_a_written_report_of_a_large_run_says_what_it_holds(page, run):

@@ -95,7 +95,8 @@ def _correlations(human: Numbers, judge: Numbers, scale: Scale, weights: Numbers
     # Kendall's tau-b, in shares of all ordered pairs of rows.
     both = _summing(_ranks(codes[0] * len(judge) + codes[1])) @ weights
     tied_human, tied_judge, tied_both = ((mass**2).sum(axis=0) for mass in (*masses, both))
-    surplus = 1 - tied_human - tied_judge + tied_both - 4 * _discordant(*sorted(codes, key=np.max), weights)
+    coarser, finer = sorted(codes, key=np.max)
+    surplus = 1 - tied_human - tied_judge + tied_both - 4 * _discordant(coarser, finer, weights)
     found["kendall"] = _ratio(surplus, np.sqrt(_above_zero(1 - tied_human) * _above_zero(1 - tied_judge)))
     if scale.kind == "binary":
         found["auc"] = 0.5 + _ratio(surplus, 2 * (1 - tied_human))
@@ -103,7 +104,7 @@ def _correlations(human: Numbers, judge: Numbers, scale: Scale, weights: Numbers
 
 
 def _discordant(x: NDArray[np.intp], y: NDArray[np.intp], weights: Numbers) -> Numbers:
-    """The weight of the pairs that `x` and `y` put in opposite orders, each counted at the first bit where x differs."""
+    """The weight of the pairs that `x` and `y` order oppositely, each counted at the first bit where x differs."""
     total = np.zeros(weights.shape[1])
     for bit in range(int(x.max()).bit_length()):
         prefix = x >> (bit + 1)

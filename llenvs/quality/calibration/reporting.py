@@ -86,8 +86,7 @@ def calibrate(
     ):
         raise InputError(f"--missing {missing} does not apply to labels of {found}. Leave it out.")
     ratings = read_ratings(table, raters, found, notes)
-    question = None if cluster and not columns.question else table.find("question", columns.question, required=False)
-    clustered_by, clusters = table.clusters(cluster, question)
+    clustered_by, clusters = table.clusters(cluster or columns.question)
     people = People(found, list(raters), ratings, found.consensus(ratings), clusters, _groups(table, by))
     everyone = np.ones(len(table), bool)
     labelled, left_out = people.left_out(everyone)
@@ -116,7 +115,7 @@ def calibrate(
         **people.assess(combined, everyone),
         "confusion": people.confusion(combined),
         "ceiling": people.ceiling(),
-        "fit": fitted,
+        "fit": fitted and fitted | {"judge_scale_known": found.given or all(each.ends for each in verdicts.values())},
     }
     if by:
         report |= {"by": by, **_by_group(people, combined)}

@@ -30,7 +30,7 @@ def save_fit(report: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write the YAML that a judge loads as its `calibration`."""
     if not report["fit"]:
         raise InputError("Nothing was fitted. Add --fit mapping, panel or cascade.")
-    if not report["scale_known"]:
+    if not report["fit"]["judge_scale_known"]:
         raise InputError("A fit is saved in shares of the scale, so its ends must be sure. Add --scale LOW HIGH.")
     check_fit_path(path)
     origin = " ".join(

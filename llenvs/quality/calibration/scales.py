@@ -46,7 +46,7 @@ def _read_text(text: str) -> Label:
     text = " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").casefold().split())
     if _NUMBER.fullmatch(text) and abs(number := float(text.replace(",", "."))) < 1e15:
         return number
-    return None if text in _MISSING else text
+    return None if text in _MISSING else text.removesuffix(".") or None
 
 
 def show_label(label: Label) -> str:
@@ -97,7 +97,8 @@ class Scale:
         """Each row's mean score, or its most common label if just one is."""
         counts = np.isfinite(votes).sum(axis=1)
         if self.kind == "scores":
-            return np.round(np.nansum(votes, axis=1) / np.where(counts, counts, np.nan), 9)
+            means: Numbers = np.nansum(votes, axis=1) / np.where(counts, counts, np.nan)
+            return means.round(9)
         classes = np.unique(votes[np.isfinite(votes)])
         if not len(classes):
             return np.full(len(votes), np.nan)

@@ -65,16 +65,18 @@ class Questioner:
         else:
             sides = [table.find("response", columns.response, required=False, taken=[question])]
         reference = table.find("reference", columns.reference, required=False, taken=[question, *sides])
-        layout, self._items = Layout(question, reference, final_turn="drop" if sides[0] else "keep"), []
+        layout = Layout(question, reference, final_turn="drop" if sides[0] else "keep")
+        self._items: list[tuple[Any, ...]] = []
         for row in rows:
             try:
                 cells = table.rows[row]
                 asked, truth = layout.read(cells)
                 if sides[0]:
-                    texts = asked, *(Recorded(side).action(cells) for side in sides)
-                elif isinstance(asked, str):
+                    self._items.append((asked, *(Recorded(side).action(cells) for side in sides), truth, cells))
+                elif not isinstance(asked, str):
+                    self._items.append((*split_transcript(asked), truth, cells))
+                else:
                     raise InputError("there is no response, and no chat to judge whole. Name the response column.")
-                self._items.append((*(texts if sides[0] else split_transcript(asked)), truth, cells))
             except InputError as error:
                 raise InputError(f"{table.where(row)}: {error}") from None
 
@@ -112,7 +114,7 @@ class RunRows(ListRows):
 
     def __init__(self, path: str | os.PathLike[str], labelled: bool, unmapped: bool) -> None:
         with closing(StoredRun(path)) as run:
-            self.judges = run.judges
+            judges = run.judges
             labels, self.ends = _labels(run.connection) if labelled else ({}, None)
             if labelled and not labels:
                 raise InputError(f"{path} has no labels yet. Add them with `llenvs view`, or name a signal as --human.")
@@ -126,6 +128,7 @@ class RunRows(ListRows):
             for episode in episodes
         ]
         super().__init__(rows, str(path))
+        self.judges = [name for name in judges if name in self.columns]
 
     def where(self, index: int) -> str:
         return self._episodes[index]

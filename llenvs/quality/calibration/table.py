@@ -71,9 +71,12 @@ class Table:
                 raise InputError(f"{column!r} has over {MOST_PARTS} parts. Name those to read, as {column}.PART.")
         return found
 
-    def clusters(self, column: str | None, question: str | None) -> tuple[str | None, NDArray[np.intp]]:
+    def clusters(self, column: str | None) -> tuple[str | None, NDArray[np.intp]]:
         """The column that tells which rows are alike, and a number for each set of them."""
-        column = self.find("cluster", column) if column else question or self.first_of(*_QUESTION_IDS)
+        if column:
+            column = self.find("cluster", column)
+        else:
+            column = self.first_of("question") or self.find("question", required=False) or self.first_of(*_QUESTION_IDS)
         numbers: dict[Any, int] = {}
         keys = [None] * len(self) if column is None else self.cells(column)
         texts = (key.strip() if isinstance(key, str) else None if key is None else to_json(key) for key in keys)

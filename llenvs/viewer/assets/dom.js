@@ -33,7 +33,7 @@ const fixed = (value, digits = 3) => (value == null ? "–" : value.toFixed(digi
 const brief = (value) => String(Number(value.toPrecision(3)));
 const count = (value) => value.toLocaleString("en-US");
 const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
-const dollars = (value) => (value == null ? "–" : `$${value.toFixed(value < 1 ? 4 : 2)}`);
+const dollars = (value) => (value == null ? "–" : `$${value < 1 ? Number(value.toPrecision(2)) : value.toFixed(2)}`);
 const span = (ends, format = fixed) => (ends ? `${format(ends[0])} to ${format(ends[1])}` : "–");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));

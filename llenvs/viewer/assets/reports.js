@@ -48,7 +48,7 @@ function calibrationReport(report) {
       fit && fitCard(fit)),
     report.disagreements.length > 0 && card("Worst disagreements", null, report.disagreements.map((row, index) =>
       h("details.part", { open: index === 0 },
-        h("summary", h("b", `People ${row.human}, judge ${row.judge}`), ` · ${(row.question ?? row.where).slice(0, 140)}`),
+        h("summary", h("b", `People ${row.human}, judge ${row.judge}`), ` · ${(row.response ?? row.question ?? row.where).slice(0, 140)}`),
         h("div.stack", h("p.soft", row.where, row.id && `, id ${row.id}`),
           h("div.grid.small", ["question", "response", "response_a", "response_b", "rationale"].map((part) => textBlock(part.replace("_", " "), row[part]))))))),
   ];
@@ -102,10 +102,11 @@ function auditReport(report) {
       whisker(check.rate, check.interval, { mark: threshold, colour: check.passed === false ? "bad" : check.passed ? "good" : "soft" }),
       count(check.trials), count(check.left_out), outcome(check),
     ]))),
-    withExamples.length > 0 && card("Examples", null, withExamples.flatMap((check) => check.examples.map((example) =>
+    withExamples.length > 0 && card("Examples", null, withExamples.map((check) =>
       h("details.part",
-        h("summary", h("b", check.name), ` · ${check.subject} gave ${fixed(example.score, 2)} against ${fixed(example.baseline_score, 2)} · ${example.response.slice(0, 100)}`),
-        h("div.grid.small", textBlock("Question", example.question), textBlock("Probe", example.response),
-          textBlock("Held against", example.baseline), textBlock("Rationale", example.feedback)))))),
+        h("summary", h("b", check.name), ` · ${check.subject} · ${count(check.hits)} of ${count(check.trials)}`),
+        h("div.stack", check.examples.map((example) =>
+          h("div.grid.small", textBlock("Question", example.question), textBlock(`Probe, scored ${fixed(example.score, 2)}`, example.response),
+            textBlock(`Held against, scored ${fixed(example.baseline_score, 2)}`, example.baseline), textBlock("Rationale", example.feedback))))))),
   ];
 }
