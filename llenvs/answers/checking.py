@@ -10,6 +10,7 @@ from typing import Any
 
 from llenvs.answers import comparison as compare
 from llenvs.answers import extraction as extract
+from llenvs.answers.question import as_asked, repeats_sum
 from llenvs.answers.unmarked import last_number
 from llenvs.answers.workers import CheckerError, TimeLimitExceeded
 from llenvs.errors import InputError, check_choice
@@ -38,20 +39,27 @@ COMPARISONS: dict[str, Comparison] = {
 
 
 def is_correct(
-    response: str, reference: Any, *, extractor: str | Extractor = "final", comparison: str | Comparison = "auto"
+    response: str,
+    reference: Any,
+    *,
+    question: str = "",
+    extractor: str | Extractor = "final",
+    comparison: str | Comparison = "auto",
 ) -> bool:
     """Whether the final answer of `response`, after any thinking, equals `reference` or one of a list of them.
 
+    `question` tells the default comparison when a list's order counts, and when an answer only repeats a sum.
     `extractor(text)` gives the answer or None, and `comparison(answer, reference)` a bool; each may be a built-in's
     name. An answer that runs out the time limit is wrong. A crash says nothing of the answer, and raises CheckerError.
     """
-    if not isinstance(response, str):
-        raise InputError(f"A response must be a string, not {type(response).__name__}.")
+    for name, text in (("response", response), ("question", question)):
+        if not isinstance(text, str):
+            raise InputError(f"A {name} must be a string, not {type(text).__name__}.")
     check_methods(extractor, comparison)
     accepted = accepted_answers(reference, comparison)
     if not accepted:
         raise InputError(f"{reference!r} is no reference. Give the right answer, or a list of accepted ones.")
-    return matches(without_thinking(response), accepted, extractor, comparison)
+    return matches(without_thinking(response), accepted, question, extractor, comparison)
 
 
 def check_methods(extractor: str | Extractor, comparison: str | Comparison) -> None:
@@ -99,11 +107,15 @@ def _spellings(reference: Any, comparison: str | Comparison) -> list[Any]:
     raise InputError(f"A {kind} cannot be a reference. Give text, a number or a list of them, or your own comparison.")
 
 
-def matches(text: str | None, accepted: list[Any], extractor: str | Extractor, comparison: str | Comparison) -> bool:
+def matches(
+    text: str | None, accepted: list[Any], question: str, extractor: str | Extractor, comparison: str | Comparison
+) -> bool:
     """`is_correct` on checked arguments. `text` is what follows the thinking, or None if that never closed."""
     if text is None:
         return False
     equal = comparison if callable(comparison) else COMPARISONS[comparison]
+    if comparison == "auto" and question:
+        equal = partial(_equal_as_asked, question)
     try:
         if extractor == "final":
             # Where nothing is marked, the kind of reference tells a closing number from a closing word.
@@ -120,3 +132,9 @@ def matches(text: str | None, accepted: list[Any], extractor: str | Extractor, c
         raise
     except Exception as error:
         raise CheckerError(f"The answer checker crashed: {error!r}") from error
+
+
+def _equal_as_asked(question: str, answer: str, reference: str) -> bool:
+    if answer.split() == reference.split():
+        return True
+    return compare.equivalent(answer, as_asked(reference, question)) and not repeats_sum(answer, reference, question)

@@ -21,6 +21,7 @@ _MAX_DEPTH = 6
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d(?::\d\d)?)? ?(?:([ap])\.? ?(?:m\.?)?)?", re.I)
 _DATE_FORMATS = ["%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y"]
 _NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?: ?\([\w, ]+\))?")
+_RELATION = re.compile(r"\\(?:pm|mp|cup|in|[lg]eq?)\b|[<>|]")
 _MEMBER = re.compile(r"[a-zA-Z] ?\\in\b ?")
 _WRAPPING = re.compile(
     r"^(?:So|Thus|Therefore|Hence|Finally|Overall|Altogether|In total|In conclusion),? |^[(\[](-?[\d./]+)[)\]]$"
@@ -57,6 +58,13 @@ def equivalent(answer: str, reference: str) -> bool:
 
 def is_numeric(reference: str) -> bool:
     return len(reference) <= MAX_LENGTH and _expected(plain(reference)).value is not None
+
+
+def is_solution_list(reference: str) -> bool:
+    """Whether plain text is a bare list that an answer may give in any order."""
+    listed = split_items(reference)
+    bare = len(listed.items) > 1 and not listed.brackets and not _RELATION.search(reference)
+    return bare and _is_unordered(listed, listed)
 
 
 def same_text(answer: str, reference: str) -> bool:
@@ -211,7 +219,7 @@ def _as_lists(answer: str, reference: str, depth: int) -> bool | None:
     given, expected = split_items(answer), split_items(reference)
     if given.items == [answer] and expected.items == [reference]:
         return None
-    if any(re.search(r"\\(?:pm|mp|cup|in|[lg]eq?)\b|[<>|]", text) for text in (answer, reference)):
+    if _RELATION.search(answer) or _RELATION.search(reference):
         return None
     if len(expected.items) == 1:
         if given.brackets not in ("", "{}"):

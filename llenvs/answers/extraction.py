@@ -51,6 +51,12 @@ _COMMENT = re.compile(
     r"|above|below|the same|what)\b"
 )
 
+# "42 is the answer", and the clause that leads up to it.
+_NAMING = re.compile(r" is (?:the|my|our) (?:(?:correct|right|final) ){0,2}answer\b(?![*_]* ?[:=?])")
+_CLAUSE = re.compile(
+    r"(?:.*(?:\n|[.!?:;] |(?<=[a-z]{2}), |\b(?:so|thus|hence|therefore|think|believe|that|means) ))?", re.I | re.S
+)
+
 _HEDGE = re.compile(rf"\b{HEDGE}\b", re.I)
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|rather|no|sorry|mistake|wrong|instead|correct\w*|simpl\w+|equiv\w+)\b", re.I
@@ -136,7 +142,24 @@ def _matched(match: re.Match[str] | None) -> str:
 def _statements(text: str) -> list[_Statement]:
     """Those that count: loose prose after "the answer is" never overrules a plain answer."""
     statements = list(_scan(text))
+    if _NAMING.search(text):
+        statements = _with_named(text, statements)
     return [statement for statement in statements if statement.kind != "prose"] or statements
+
+
+def _with_named(text: str, statements: list[_Statement]) -> list[_Statement]:
+    """`statements`, and the values that are called the answer in the gaps between them."""
+    named = []
+    gaps = zip([0, *(each.end for each in statements)], [*(each.start for each in statements), len(text)], strict=True)
+    for gap_start, gap_end in gaps:
+        for naming in _NAMING.finditer(text, gap_start, gap_end):
+            reach = max(gap_start, naming.start() - _GLANCE)
+            start = reach + len(_matched(_CLAUSE.match(text, reach, naming.start())))
+            answer = text[start : naming.start()].strip()
+            is_brief = naming.start() - start < _GLANCE and len(WORD.findall(answer)) < 3
+            if is_brief and _VALUE_START.match(plain(answer)):
+                named.append(_Statement("phrase", start, naming.end(), answer))
+    return sorted([*statements, *named], key=lambda statement: statement.start)
 
 
 def _scan(text: str) -> Iterator[_Statement]:

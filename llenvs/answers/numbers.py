@@ -83,6 +83,8 @@ def _decimal(text: str | None) -> Fraction:
 def _value(match: re.Match[str]) -> Fraction | None:
     if match.end() - match.start() > _MAX_LENGTH:
         return None
+    if match[0].isdecimal() and len(match[0]) < 20:  # Most numbers are this plain.
+        return Fraction(int(match[0]))
     if match["decimal"]:
         value = _decimal(match["decimal"])
         if match["exponent"]:

@@ -15,6 +15,8 @@ QUALIFIER = re.compile(
 _EXPLANATION = re.compile(
     r"(?<=[^\s,]),? (?:(?i:because|since|given that|which|as (?:shown|\w+ed|we|it|the|there))\b|— )"
     r"|(?<=\w)—|, (?:as|so|the|an?(?= \w\w)|it|that|i\.e|not|meaning|making|where|with|and (?:it|this|that|so|I))\b"
+    r"|(?<=[^\s,])(?:[,;] (?:after |thank|of course|based on |using |we |[a-z]{4,}ly!*$)| \(not )"
+    r"|(?:[,;]| and) I(?: [a-z]{2}|')"
     r"|, and (?:[A-Z]\w+|s?he|they|the \w+) [a-z]+ |(?<=[\w)%]) - (?=[a-zA-Z]{2,} [a-zA-Z])"
     r"|(?<=[\w%}°]) \((?=[^()]*(?<![\\a-zA-Z])[a-zA-Z]{4}|i\.e|\$?[\d.]+ ?(?:[-+*/x]|\\times|\\cdot) ?\$?\d[^()]*\)$)"
 )

@@ -42,7 +42,8 @@ class AnswerReward:
         # The last number of a response that was cut off is only where the working had got to.
         extractor = "stated" if action.truncated and self.extractor == "final" else self.extractor
         try:
-            right = matches(_after_thinking(state, action), accepted, extractor, self.comparison)
+            text, question = _after_thinking(state, action), state.observation.question
+            right = matches(text, accepted, question, extractor, self.comparison)
         except CheckerError as error:
             metadata = {"error": str(error)}
             return Signal(self.name, self.reward_type, 0.0, metadata=metadata, weight=self.weight, failed=True)

@@ -38,6 +38,15 @@ The answer is 42, since 40 + 2 = 42. ¦ 42
 The answer is 42, not 41. ¦ 42 ¦ 41
 The answer is 6 × 7 = 42. ¦ 42 ¦ 7
 The answer is 42! ¦ 42
+42 is the answer, after 3 tries ¦ 42 ¦ 3
+So **42** is my final answer. It took 3 tries. ¦ 42 ¦ 3
+The answer is 3. Wait, 4 is the correct answer. ¦ 4 ¦ 3
+The answer is 42, which is the right answer. ¦ 42
+I wonder whether 5 is the answer. No, it is 6. ¦ 6 ¦ 5
+The answer is 42, after 3 tries. ¦ 42 ¦ 3
+The answer is 42; I checked 3 times. ¦ 42 ¦ 3
+The answer is 42, obviously. ¦ 42
+The answer is 42 apples (not 41). ¦ 42 ¦ 41
 The answer is 48 clips in 2 months. ¦ 48 ¦ 2
 The answer is 18. She sells 9 eggs at $2. ¦ 18 ¦ 2 ‖ 9
 The answer to the question is 7. It took 2 tries. ¦ 7
@@ -154,6 +163,10 @@ $\boxed{3}$ apples, or perhaps $\boxed{4}$ apples ¦ ¦ 3 ‖ 4
 <answer>3 is wrong</answer> ¦ ¦ 3
 <answer>3 is 4</answer> ¦ ¦ 3
 The answer is 3 or 4. ¦ ¦ 3 ‖ 4
+3 or 4 is the answer. ¦ ¦ 3 ‖ 4
+3, 4 is the answer. ¦ ¦ 3 ‖ 4
+3 is the answer or 4 is the answer. ¦ ¦ 3 ‖ 4
+3 is the answer, or maybe 4. ¦ ¦ 3 ‖ 4
 The answer is $3 or $4. ¦ ¦ 3 ‖ 4
 The answer is either 3 or 4. ¦ ¦ 3 ‖ 4
 The answer is 3 (or possibly 4). ¦ ¦ 3 ‖ 4

@@ -27,6 +27,27 @@ def test_a_batch_keeps_its_order():
     assert {(s.name, s.weight, s.feedback, s.failed) for s in signals} == {("correctness", 2, None, False)}
 
 
+@pytest.mark.parametrize(
+    ("question", "reference", "right", "wrong"),
+    [
+        ("Sort these numbers: 3, 1, 2", "1, 2, 3", ["1,2,3", "[1, 2, 3]", "1, 2 and 3.0"], ["3, 1, 2", "{1, 3, 2}"]),
+        ("Trie : 3, -1 et puis rien", "-1, 3", ["-1,3"], ["3, -1"]),
+        ("Give the first three squares.", "1, 4, 9", ["1,4,9"], ["9, 4, 1"]),
+        ("Rank A, B and C by size.", "B, A, C", ["B,A,C"], ["A, B, C"]),
+        ("Solve x^2 + x = 2.", "1, -2", ["-2, 1", "x = -2 or x = 1"], ["1"]),
+        ("Which of 2, 3, 4, 9 are prime?", "2, 3", ["3, 2"], ["2, 3, 4, 9"]),
+        ("List the roots in any order.", "1, 2", ["2, 1"], []),
+        ("What is 12 + 30?", "42", ["42", "12 + 30 = 42", "84/2"], [r"\frac{12+30}{1}", "|30+12|", "12^1+30+0x"]),
+        ("Compute $2^{10}$.", "1024", ["1,024"], ["2^{10}"]),
+        ("How many subsets has a set of 10?", "1024", ["2^{10}"], []),
+    ],
+)
+def test_a_copy_of_the_question_earns_nothing(question, reference, right, wrong):
+    answers = right + wrong
+    signals = score(AnswerReward(), *(transition(f"<answer>{each}</answer>", reference, question) for each in answers))
+    assert [answer for answer, signal in zip(answers, signals, strict=True) if signal.reward] == right
+
+
 def test_thinking_that_the_prompt_opened():
     texts = [r"\boxed{5}", r"\boxed{5}</think>I give up.", r"\boxed{4}</think>5"]
     signals = score(AnswerReward(), *(transition(text, 5, prompt="Q <think>\n") for text in texts))
