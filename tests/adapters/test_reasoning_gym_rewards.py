@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import pickle
 import runpy
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from hypothesis import strategies as st
 from reasoning_gym.dataset import ProceduralDataset
 from reasoning_gym.factory import DATASETS
 
-from llenvs import Action, environment_registry
+from llenvs import Action, JudgeReward, environment_registry
 from llenvs.adapters.reasoning_gym.checkers import CHECKERS
 from llenvs.core.state import Hidden, Observation, State
 from llenvs.errors import InputError
+from llenvs.testing import ScriptedBackend
 
 get = environment_registry.get
 sweep = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "reasoning_gym_sweep.py"))["sweep"]
@@ -58,13 +60,43 @@ def test_finding_the_answer(response, reward):
     assert signal("leg_counting", response, "16").reward == reward
 
 
-@pytest.mark.parametrize("form", ["%s", "\\boxed{%s}", "I turned it 3 times. The answer is:\n%s"])
+@pytest.mark.parametrize("form", ["%s", "\\boxed{%s}", "I turned it 3 times. The answer is:\n%s", "So.\nAnswer: %s"])
 def test_a_grid_needs_no_tags(form):
     assert signal("rotate_matrix", form % "1 2\n3 4", "1 2\n3 4").reward == 1
     assert signal("rotate_matrix", form % "1 2\n3 4", "4").reward == 0
 
 
+@pytest.mark.parametrize("form", ["%s", "The answer is %s", "<answer>The answer is %s</answer>"])
+def test_a_response_is_one_guess(form):
+    lines = ["ant, bee, cat", "dog, elk, fox"]
+    golds = [*lines, ", ".join(lines)]
+    assert sum(signal("word_sorting", form % "\n".join(lines), gold).reward for gold in golds) == 1
+
+
+@pytest.mark.parametrize("level", [None, 0, 4])
+def test_repeating_the_premises_concludes_nothing(level):
+    env = get("propositional_logic", size=30, level=level)
+    for state in (env.reset()[0] for _ in range(30)):
+        facts = state.row["metadata"]
+        first = facts["premises"][0]
+        answers = [facts["example_answer"], first, f"¬¬{first}", f"{first} ∨ P", " ∧ ".join(facts["premises"])]
+        assert [env.step(state, Action(f"<answer>{each}</answer>")).reward for each in answers] == [1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("name", "told"), [("countdown", True), ("gcd", False)])
+@pytest.mark.parametrize("template", ["correctness", "reference_match"])
+def test_a_judge_is_told_that_a_solution_is_one_of_many(name, told, template):
+    backend = ScriptedBackend("[[1]]")
+    env = get(name, extra_rewards=(JudgeReward(backend, template),))
+    state = pickle.loads(pickle.dumps(env.reset()[0]))
+    env.step(state, Action("1"))
+    prompt = backend.requests[0].messages[-1]["content"]
+    assert state.reference in prompt
+    assert ("one example" in prompt) == told
+
+
 def test_a_json_object_may_be_boxed():
+    assert signal("codeio", '<answer>{"answer":1}</answer>', '{"answer": 1}').reward == 1
     assert signal("codeio", r'So \boxed{{"a": 1}}', '{"a": 1}').reward == 1
 
 
@@ -129,7 +161,13 @@ CASES = [
     ),
     ("tsumego", "A3", {"board": ["OX.O", "...X", "....", "OO.."]}, ["a3", "C4"], ["C1", "B3"]),
     ("rush_hour", None, RUSH, ["B-1 A+4", "B+2, A+6"], ["A+4", "A+4 B-1 A+4", "B-2 A+4", "B-1 A+3"]),
-    ("propositional_logic", None, LOGIC, ["Q", "Q ∧ P"], ["P", "R", "R ∨ ¬R", "junk ∨ Q"]),
+    (
+        "propositional_logic",
+        None,
+        LOGIC,
+        ["Q", "Q ∨ R", "¬¬Q"],
+        ["P", "¬P ∨ Q", "P ∨ R", "P ∧ (P → Q)", "R", "R ∨ ¬R", "junk ∨ Q"],
+    ),
 ]
 
 

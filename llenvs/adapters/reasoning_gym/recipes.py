@@ -28,6 +28,7 @@ _LEVEL_RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "jugs": {"num_jugs": (3, 4)},
     "knight_swap": {"min_nodes": (6, math.inf), "max_nodes": (6, math.inf)},
     "modulo_grid": {"max_target": (1, math.inf)},
+    "propositional_logic": {"min_complexity": (2, math.inf), "max_complexity": (2, math.inf)},
     "rubiks_cube": {"cube_size": (2, 6)},
     "sokoban": {"max_w": (7, math.inf), "max_h": (7, math.inf)},
     "survo": {"max_empty": (1, 9)},

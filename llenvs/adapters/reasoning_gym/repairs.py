@@ -7,7 +7,8 @@ from typing import Any
 
 import sympy
 
-from llenvs.adapters.reasoning_gym.checkers.puzzles import best_captures, conclusion_follows, premises_agree
+from llenvs.adapters.reasoning_gym.checkers.logic import Premises
+from llenvs.adapters.reasoning_gym.checkers.puzzles import best_captures
 
 Entry = dict[str, Any]
 
@@ -60,9 +61,12 @@ def _polynomial_equations(entry: Entry) -> Entry:
 
 
 def _propositional_logic(entry: Entry) -> Entry | None:
-    """Everything follows from a contradiction, and only tautologies from a tautology."""
-    facts = entry["metadata"]
-    return entry if premises_agree(facts) and conclusion_follows(facts["example_answer"], facts) else None
+    """A copy of a premise follows from it, so the question must rule that out and still have an answer."""
+    if (example := Premises(entry["metadata"]).example()) is None:
+        return None
+    rule = "The conclusion must not be a tautology, and no part of it may be equivalent to a premise."
+    metadata = {**entry["metadata"], "example_answer": example}
+    return {**entry, "question": f"{entry['question']} {rule}", "metadata": metadata}
 
 
 def _rush_hour(entry: Entry) -> Entry:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from llenvs.adapters.reasoning_gym.checkers import CHECKERS, EXECUTES_ANSWERS, asks_for_number, checker_for
+from llenvs.adapters.reasoning_gym.checkers import CHECKERS, EXECUTES_ANSWERS, asks_for_number, checker_for, runs_on
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
 from llenvs.adapters.reasoning_gym.recipes import Recipe
-from llenvs.answers.extraction import find_answer, last_marked, last_tagged, stated_answer
+from llenvs.answers.extraction import find_answer, last_marked, last_tagged, marked_answers, stated_answer
 from llenvs.answers.workers import TimeLimitExceeded, run_limited
 from llenvs.core.reward import RewardType, Signal
 from llenvs.core.state import Action, State
@@ -18,7 +18,7 @@ from llenvs.text import opens_thinking, without_thinking
 # An answer longer than this, and than ten times the reference, is wrong unread. That bounds every checker's work.
 _LONGEST_ANSWER = 20_000
 _PARTIAL_SECONDS = 0.5
-_LEAD_IN = re.compile(r"\b(?:the|final) answer(?: is:?|:)", re.IGNORECASE)
+_LEAD_IN = re.compile(r"\b(?:the|final) answer(?: is:?|:)|^answer:", re.IGNORECASE | re.MULTILINE)
 _FENCE = re.compile(r"\A```\w*\n|```\Z")
 
 
@@ -47,26 +47,34 @@ class Correctness:
         return self.recipes[part]
 
     def _score(self, text: str, problem: Problem) -> float:
-        longest = max(_LONGEST_ANSWER, 10 * len(str(problem.gold)))
-        answers = [answer for answer in dict.fromkeys(_readings(text, problem)) if 0 < len(answer) <= longest]
-        if any(_is_right(answer, problem) for answer in answers):
+        answer = _FENCE.sub("", (_reading(text, problem) or "").strip()).strip()
+        if not 0 < len(answer) <= max(_LONGEST_ANSWER, 10 * len(str(problem.gold))):
+            return 0.0
+        if _is_right(answer, problem):
             return 1.0
-        return _partial_credit(answers[0], problem) if self.partial_credit and answers else 0.0
+        return _partial_credit(answer, problem) if self.partial_credit else 0.0
 
 
-def _readings(text: str, problem: Problem) -> list[str]:
-    """The ways to read the one answer in `text`: with any box or "the answer is" taken off, and as it stands."""
-    if (tagged := last_tagged(text)) is None:
-        numeric = asks_for_number(problem)
-        # A grid or a long list runs on past the sentence that "the answer is" opens.
-        readings = [find_answer(text, numeric=numeric), text, None if numeric else _LEAD_IN.split(text)[-1]]
-    elif text.count("<answer>") == 1 and text.rstrip().endswith("</answer>") and tagged.isalnum():
-        return [tagged]  # The common case needs no search.
-    else:
+def _reading(text: str, problem: Problem) -> str | None:
+    """The one answer in `text`. Trying a second reading would give the policy a second guess."""
+    gold, numeric = str(problem.gold).strip(), asks_for_number(problem)
+    if (tagged := last_tagged(text)) is not None:
+        if text.count("<answer>") == 1 and text.rstrip().endswith("</answer>") and tagged.isalnum():
+            return tagged  # The common case needs no search.
         # Where the two differ, other answers were offered beside the tagged one, and `stated` holds them all.
-        stated = last_marked(text, "tag")
-        readings = [stated, tagged] if stated == (stated_answer(tagged.strip()) or tagged.strip()) else [stated]
-    return [_FENCE.sub("", reading.strip()).strip() for reading in readings if reading]
+        if (stated := last_marked(text, "tag")) != (stated_answer(tagged.strip()) or tagged.strip()):
+            return stated
+        text = tagged
+    if text.strip() == gold:  # A reference may itself hold a marker.
+        return text
+    if numeric or (len(gold.split()) == 1 and not runs_on(problem)):
+        return find_answer(text, numeric=numeric) if tagged is None else stated_answer(text) or text
+    *before, rest = _LEAD_IN.split(text)
+    if marked_answers(rest, "box"):
+        return last_marked(rest, "box")
+    if before and runs_on(problem):
+        return rest
+    return text if text.lstrip().startswith(("{", "```")) else stated_answer(text) or rest  # JSON may have an "answer".
 
 
 def _is_right(answer: str, problem: Problem) -> bool:

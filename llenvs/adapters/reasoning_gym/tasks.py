@@ -3,10 +3,11 @@
 import random
 from collections.abc import Sequence
 
+from llenvs.adapters.reasoning_gym.checkers import MANY_SOLUTIONS
 from llenvs.adapters.reasoning_gym.generation import derive_seed, make_entry
 from llenvs.adapters.reasoning_gym.recipes import Recipe
 from llenvs.adapters.reasoning_gym.reward import Correctness
-from llenvs.core.state import Hidden, Observation
+from llenvs.core.state import Hidden, Observation, OneSolution
 from llenvs.core.tasks import Task
 
 _INSTRUCTION = "Put your final answer, and nothing else, inside <answer></answer> tags."
@@ -33,7 +34,8 @@ class ReasoningGymTasks:
         entry = make_entry(recipe, derive_seed(recipe.name, self.seed, index))
         entry["metadata"]["source_index"] = index
         row = {**entry, "dataset": recipe.name, "part": part}
-        return Task(Observation(f"{entry['question'].rstrip()}\n\n{_INSTRUCTION}"), Hidden(entry["answer"], row))
+        reference = OneSolution(entry["answer"]) if recipe.name in MANY_SOLUTIONS else entry["answer"]
+        return Task(Observation(f"{entry['question'].rstrip()}\n\n{_INSTRUCTION}"), Hidden(reference, row))
 
     def _part(self, index: int) -> int:
         if len(self.recipes) == 1:

@@ -1,14 +1,21 @@
 """Which checker decides each dataset. Every scorer of the library that is used here has been read."""
 
-from llenvs.adapters.reasoning_gym.checkers import algebra, puzzles, quantities, texts
+from llenvs.adapters.reasoning_gym.checkers import algebra, logic, puzzles, quantities, texts
 from llenvs.adapters.reasoning_gym.checkers.problem import Checker, Problem
 from llenvs.adapters.reasoning_gym.library import DATASETS
 from llenvs.answers.numbers import read_number
+from llenvs.answers.prose import sentence_end
 
 # These scorers hand the answer to `eval` or to sympy's `parse_expr`, so they are never called.
 EXECUTES_ANSWERS = frozenset({
     "binary_matrix", "countdown", "intermediate_integration", "n_queens", "polynomial_multiplication", "puzzle24",
     "simple_integration", "spiral_matrix", "string_insertion",
+})  # fmt: skip
+
+# In these the library's answer is one of several that are right.
+MANY_SOLUTIONS = frozenset({
+    "countdown", "cryptarithm", "jugs", "kakurasu", "knight_swap", "n_queens", "palindrome_generation", "puzzle24",
+    "quantum_lock", "shortest_path", "sokoban", "survo", "tower_of_hanoi", "tsumego", "word_ladder",
 })  # fmt: skip
 
 _DATASETS_BY_CHECKER: dict[Checker, str] = {
@@ -24,7 +31,7 @@ _DATASETS_BY_CHECKER: dict[Checker, str] = {
     puzzles.knight_moves: "knight_swap",
     puzzles.library_accepts: "cryptarithm knights_knaves palindrome_generation",
     puzzles.lock_buttons: "quantum_lock",
-    puzzles.proposition: "propositional_logic",
+    logic.proposition: "propositional_logic",
     puzzles.queens: "n_queens",
     puzzles.rush_hour_moves: "rush_hour",
     puzzles.shortest_path: "shortest_path",
@@ -79,3 +86,10 @@ def asks_for_number(problem: Problem) -> bool:
     """Whether a response's last number may stand for its answer. A grid or list that has one cell is no number."""
     is_collection = checker_for(problem.recipe.name) in (texts.grid, texts.sequence, quantities.pooled_grid)
     return not is_collection and read_number(str(problem.gold)) is not None
+
+
+def runs_on(problem: Problem) -> bool:
+    """Whether an answer may run past the sentence that "the answer is" opens, as a grid or a plan does."""
+    gold = str(problem.gold).strip()
+    is_grid = checker_for(problem.recipe.name) in (texts.grid, quantities.pooled_grid)
+    return problem.gold is None or is_grid or sentence_end(gold, 0, len(gold)) < len(gold)

@@ -4,17 +4,15 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from llenvs.adapters.reasoning_gym.checkers.problem import Problem
 from llenvs.adapters.reasoning_gym.checkers.texts import cells, read_data, rows
-from llenvs.adapters.reasoning_gym.library import Cube, Expression
+from llenvs.adapters.reasoning_gym.library import Cube
 from llenvs.answers.notation import plain
 
 _SEPARATORS = re.compile(r"""(?:[\s,;\[\]'"`→]|->)*""")
 _MOST_CUBE_MOVES = 1_000
-_LONGEST_PROPOSITION = 500
 _BOARD = 6
 
 
@@ -151,37 +149,3 @@ def best_captures(board: list[list[str]]) -> list[str]:
             row, column = liberties.pop()
             captures[f"{chr(ord('A') + column)}{len(board) - row}"] += len(group)
     return sorted(move for move, stones in captures.items() if stones == max(captures.values()))
-
-
-def proposition(answer: str, problem: Problem) -> bool:
-    return len(answer) <= _LONGEST_PROPOSITION and conclusion_follows(plain(answer), problem.facts)
-
-
-def conclusion_follows(text: str, facts: Any) -> bool:
-    """Whether the premises entail `text`, and it is neither a tautology nor a lone letter that they already state."""
-    conclusion = Expression.from_string(text)
-    if not set(_letters(conclusion)) <= set(facts["variables"]) or (len(text) == 1 and text in facts["premises"]):
-        return False
-    worlds = list(_worlds(facts))
-    entailed = all(conclusion.evaluate(world) for world, possible in worlds if possible)
-    return entailed and not all(conclusion.evaluate(world) for world, _ in worlds)
-
-
-def premises_agree(facts: Any) -> bool:
-    return any(possible for _, possible in _worlds(facts))
-
-
-def _letters(expression: Any) -> Iterator[str]:
-    if expression.operator is None:
-        yield expression.left
-    else:
-        for side in filter(None, (expression.left, expression.right)):
-            yield from _letters(side)
-
-
-def _worlds(facts: Any) -> Iterator[tuple[dict[str, bool], bool]]:
-    """Each assignment of truth values, and whether the premises hold in it."""
-    premises = [Expression.from_string(premise) for premise in facts["premises"]]
-    for values in itertools.product((False, True), repeat=len(facts["variables"])):
-        world = dict(zip(facts["variables"], values, strict=True))
-        yield world, all(premise.evaluate(world) for premise in premises)
