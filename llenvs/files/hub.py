@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -81,9 +82,24 @@ def _load_folder(name: str, config: str | None, split: str | None) -> Rows:
             raise InputError(f"{name} was written by save_to_disk, so it has no configs. Leave out `config`.")
         return dataset_rows(datasets.load_from_disk(str(folder)), split, name)
     builder = datasets.load_dataset_builder(str(folder), config)
+    _check_none_skipped(folder, builder, split)
     if files := _plain_files(builder, split):
         return JoinedRows(map(read_rows, files), name)
     return _build(builder, split, name)
+
+
+def _check_none_skipped(folder: Path, builder: Any, split: str | None) -> None:
+    """`datasets` keeps the files of a split's commonest format, and drops the rest without a word."""
+    card = folder / "README.md"
+    if card.exists() and re.search(rb"^\W*data_(?:files|dir):", card.read_bytes(), re.M):
+        return
+    split = _choose_split(builder.config.data_files, split)
+    patterns = datasets.data_files.get_data_patterns(str(folder))[split]
+    present = datasets.data_files.DataFilesList.from_patterns(patterns, base_path=str(folder))
+    kept = builder.config.data_files[split]
+    if skipped := sorted(filter(is_row_file, set(present) - set(kept))):
+        names = f"{Path(kept[0]).name} and {Path(skipped[0]).name}"
+        raise InputError(f"{folder} mixes formats, as in {names}. Keep one format in it, or name one file.")
 
 
 def _load_from_hub(name: str, config: str | None, split: str | None, revision: str | None) -> Rows:

@@ -103,6 +103,16 @@ def test_a_folder_has_splits_and_shards_and_keeps_values():
         make("set", split="tset")
 
 
+def test_a_folder_of_mixed_formats_loses_no_file():
+    write("set/a.csv", "question,answer\nBond?,007\n")
+    write("set/b.csv", "question,answer\nSodium?,NA\n")
+    write("set/c.jsonl", '{"question": "Price?", "answer": 1}')
+    with pytest.raises(InputError, match=r"mixes formats, as in a\.csv and c\.jsonl"):
+        make("set")
+    write("set/README.md", "---\nconfigs:\n- config_name: default\n  data_files: '*.csv'\n---\n")
+    assert len(make("set")) == 2
+
+
 def test_a_dataset_gives_label_names_and_short_floats():
     features = {"question": datasets.Value("float32"), "answer": datasets.ClassLabel(names=["A", "B"])}
     dataset = datasets.Dataset.from_dict({"question": [1.1, 2], "answer": [1, -1]}, datasets.Features(features))
