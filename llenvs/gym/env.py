@@ -22,7 +22,7 @@ class GymEnv(gymnasium.Env[str, str]):
     metadata = {"render_modes": steps.RENDER_MODES, "render_fps": 1}  # noqa: RUF012
 
     def __init__(self, env: Environment, render_mode: str | None = None, max_failure_rate: float = 0.2) -> None:
-        steps.check_arguments(env, render_mode)
+        env = steps.prepared(env, render_mode)
         self.environment, self.render_mode = env, render_mode
         self.observation_space, self.action_space = AnyText(), AnyText()
         # Gymnasium's checker and wrappers rebuild an environment from its spec. `gymnasium.make` sets its own.

@@ -45,11 +45,7 @@ def _environment(adapter: str, name: Any = None, max_turns: int = 1, **options: 
     if check_count("max_turns", max_turns) == 1 and refinement:
         raise InputError(f"{min(refinement)} applies to several turns. Set max_turns above 1, or leave it out.")
     env = environment_registry.get(name, adapter, **options)
-    if max_turns == 1:
-        return env
-    # Paid turn by turn, the return is the last attempt's total even where a wrapper such as TimeLimit ends the episode.
-    refinement.setdefault("pay", "improvement")
-    return IterativeEnvironment(env, max_turns, **refinement)
+    return env if max_turns == 1 else IterativeEnvironment(env, max_turns, **refinement)
 
 
 def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from llenvs.core.reward import RewardFunction, Signal, SignalBundle
 from llenvs.core.state import Action, State
 from llenvs.errors import InputError, check_choice
 from llenvs.wrappers import shown_feedback
-from llenvs.wrappers.iterative import RefinementState
+from llenvs.wrappers.iterative import IterativeEnvironment, RefinementState
 
 RENDER_MODES = ["ansi", "human"]
 
@@ -53,11 +53,13 @@ class TaskOrder:
         return self._position
 
 
-def check_arguments(env: Environment, render_mode: str | None) -> None:
+def prepared(env: Environment, render_mode: str | None) -> Environment:
+    """`env`, checked and fit for wrappers such as TimeLimit, which end an episode without telling it."""
     if not isinstance(env, Environment):
         raise InputError(f"Expected an llenvs environment, not {type(env).__name__}. Use environment_registry.get().")
     if render_mode is not None:
         check_choice("render mode", render_mode, RENDER_MODES)
+    return env.paying_each_turn() if isinstance(env, IterativeEnvironment) else env
 
 
 def read_options(options: Mapping[str, Any] | None, *names: str) -> list[Any]:

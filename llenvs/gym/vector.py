@@ -37,7 +37,7 @@ class GymVectorEnv(VectorEnv[tuple[str, ...], Sequence[str | Action], NDArray[An
         render_mode: str | None = None,
         max_failure_rate: float = 0.2,
     ) -> None:
-        steps.check_arguments(env, render_mode)
+        env = steps.prepared(env, render_mode)
         self.num_envs, self.group_size = check_count("num_envs", num_envs), check_count("group_size", group_size)
         if num_envs % group_size:
             raise InputError(f"num_envs, {num_envs}, must be a multiple of group_size, {group_size}.")

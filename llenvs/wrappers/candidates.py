@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -50,6 +51,8 @@ _OTHER_NUMBER = re.compile(
 _PRONOUN = re.compile(
     r"(?<!\bis )(?<!\bbe )(?<!just )(?<!only )(?<!ctly )one(?= [a-z])|(?<=this |that |each )one", re.I
 )
+_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d")
+_MONTH = re.compile(r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:r?uary|ch|il|e|y|ust|t?ember|ober|t)?\b")
 _DECIMALS = re.compile(r"\.(\d{1,30})$")
 _IRRATIONAL = re.compile(r"sqrt|\bpi\b|\\(?:ln|log|sin|cos|tan)|\be\^")
 _PERCENT = re.compile(r" ?(?:\\?%|per ?cent)")
@@ -99,7 +102,8 @@ class Candidates:
             found += [Mention(*name.span(), _words(name[0]), False) for name in _NAME.finditer(text)]
         for start, end, value in _numbers(text) if self._numbers or self._irrational else ():
             secret = self._is_secret(text[start:end], value, bool(_PERCENT.match(text, end)))
-            found.append(Mention(start, end, value, secret))
+            # A Fraction is slow to hash, and equals the int.
+            found.append(Mention(start, end, value.numerator if value.denominator == 1 else value, secret))
         tokens = _tokens(text) if self._phrases else []
         words = tuple(token.word for token in tokens)
         for length, phrases in self._phrases.items():
@@ -129,6 +133,8 @@ class Candidates:
         self.in_words |= read_quantity(answer).value is None
         self._irrational |= bool(_IRRATIONAL.search(answer))
         self._add_phrase(answer)
+        if _DATE.match(answer):
+            self._patterns.add(_MONTH)
         for _, end, value in _numbers(answer):
             self._numbers |= {value, value / 100} if _PERCENT.match(answer, end) else {value}
         items = split_items(answer).items
@@ -163,6 +169,8 @@ class Candidates:
         decimals = _DECIMALS.search(written)
         if decimals and self._irrational:
             return True
+        if not percent and not self._inexact:
+            return value in self._numbers
         unit = Fraction(1, 10 ** len(decimals[1])) if decimals else Fraction(percent)
         return self._is_near(value, unit) or (percent and self._is_near(value / 100, unit / 100))
 
@@ -181,14 +189,14 @@ def _texts(reference: Any) -> Iterator[str]:
         for part in reference.values() if isinstance(reference, Mapping) else reference:
             yield from _texts(part)
     elif reference is not None:
-        yield str(reference)
+        yield str(Decimal(reference) if type(reference) is int else reference)  # `str` refuses a huge int.
 
 
 def _numbers(text: str) -> Iterator[tuple[int, int, Fraction]]:
     """Without their signs, since a dash may be a bullet, and the size alone gives an answer away."""
     for start, end, value in find_numbers(text, words=True):
         if end - start != 3 or not _PRONOUN.match(text, start):
-            yield start, end, abs(value)
+            yield start, end, -value if value.numerator < 0 else value
     for match in _OTHER_NUMBER.finditer(text):
         if match["grouped"]:
             value = Fraction(re.sub(r"\D", "", match["grouped"]) + "." + (match["decimals"] or "0"))

@@ -1,9 +1,10 @@
 """Several attempts at one task, each made in sight of the feedback on the last."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from llenvs.core.environment import Environment, StepResult
 from llenvs.core.judge.base import usage_metadata
@@ -50,6 +51,8 @@ class IterativeEnvironment(Environment):
         log: By default the inner environment's.
     """
 
+    _pays_each_turn = False
+
     def __init__(
         self,
         inner: Environment,
@@ -93,6 +96,12 @@ class IterativeEnvironment(Environment):
 
     def __len__(self) -> int:
         return len(self.inner)
+
+    def paying_each_turn(self) -> Self:
+        """A copy with the same returns that owes nothing between turns, for a caller that may end an episode early."""
+        env = copy.copy(self)
+        env._pays_each_turn = True
+        return env
 
     def _start(self, task_index: int) -> State:
         return _opening(self.inner._start(task_index))
@@ -169,10 +178,11 @@ class IterativeEnvironment(Environment):
             return max(totals, default=last) if self.pay == "best" else last
         if not totals:
             return 0.0
-        if self.pay == "improvement":
-            return totals[-1]
+        standing = max(totals) if self.pay == "best" else totals[-1]
+        if self.pay == "improvement" or self._pays_each_turn:
+            return standing
         # A loss is charged at once. Left to the end, it would shrink under a discount with every turn stalled.
-        return min(0.0, max(totals) if self.pay == "best" else totals[-1])
+        return min(0.0, standing)
 
     def _observation(self, task: Observation, attempts: Sequence[Attempt], done: bool) -> Observation:
         messages = task.as_messages()

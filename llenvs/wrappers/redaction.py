@@ -43,7 +43,8 @@ _ATTRIBUTED = re.compile(
     rf"(?:\b{_AUTHOR}(?: have| has| then| also| \w+ly)? (?:wrote|said|says|gave|gives|got|chose|picked|answered|used"
     r"|uses|counted|found|claim\w*|state[sd]?|mention\w*|offer\w*|list\w*|added|subtracted|multiplied|divided"
     r"|calculated|computed)(?: both| either)?"
-    rf"|\byour(?: (?:final|first|second|last|own|intermediate))?(?: \w+(?<!be)(?: of| is| was|,)?)?){_OPENING}\Z",
+    r"|\byour(?! (?:error|mistake|target|goal|fix|correction))"
+    rf"(?: (?:final|first|second|last|own|intermediate))?(?: \w+(?<!be)(?: of| is| was|,)?)?){_OPENING}\Z",
     re.I,
 )
 _FAULTED = re.compile(

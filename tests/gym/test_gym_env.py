@@ -196,3 +196,12 @@ def test_a_wrapper_keeps_inner_failures_and_the_reference_secret():
     assert info["judge_failed"]
     assert info["scored"] == {"correctness": True, "judge": False, "outer": True}
     assert info["feedback"] == "It is [hidden]. [[10]]"
+
+
+@pytest.mark.parametrize(("pay", "expected"), [("last", 0.25), ("best", 0.75), ("improvement", 0.25)])
+def test_an_episode_that_a_wrapper_cuts_short_is_paid_its_score(pay, expected):
+    judge = judge_of(["[[10]]", "[[5.5]]"])
+    inner = IterativeEnvironment(environment_registry.get(ROWS, "huggingface"), 5, (judge,), pay=pay, turn_cost=0.25)
+    env = TimeLimit(GymEnv(inner), 2)
+    env.reset(seed=0)
+    assert env.step("one")[1] + env.step("two")[1] == pytest.approx(expected)

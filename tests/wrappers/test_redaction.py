@@ -169,3 +169,15 @@ def test_errors_and_thinking_are_never_shown():
     )
     shown = shown_feedback(bundle, State(Observation(TASK), Hidden(42)))
     assert shown == ["Recount. [[2]]", "Add up.", f"Not {MASK}?", "It lost."]
+
+
+@pytest.mark.parametrize(
+    ("feedback", "reference", "secret"),
+    [
+        ("Your error: 42 legs in all.", 42, "42"),
+        ("It fell on January 9.", "2024-01-09", "January"),
+        pytest.param("It is 1" + "0" * 5000, 10**5000, "000", id="a huge int"),
+    ],
+)
+def test_other_ways_to_give_the_reference_away(feedback, reference, secret):
+    assert secret not in redact(feedback, reference, drafts=["41 42 43 <answer>41</answer>"])
