@@ -22,7 +22,7 @@ from llenvs.runs import Progress
 from llenvs.store import connect
 from llenvs.store.reading import read_step
 
-FIRST_LOOK, LONGEST_GAP, KEPT = 100, 10_000, 10_000
+FIRST_LOOK, LONGEST_GAP, KEPT = 100, 10_000, 3000
 
 logger = logging.getLogger("llenvs")
 
@@ -99,7 +99,7 @@ class HackingWatch:
             self._look()
 
     def report(self) -> HackingReport:
-        """Of the first and the latest 10,000 episodes of each environment, so that a long run costs no more a step."""
+        """Of the first and the latest 3,000 episodes of each environment, so that a long run costs no more a step."""
         history = defaultdict(list, {name: list(episodes) for name, episodes in self._history.items()})
         for environment, episode in list(self.monitor.scored) if self.monitor else ():
             history[environment].append(episode)
