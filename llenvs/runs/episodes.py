@@ -43,8 +43,9 @@ class Policy:
         if params.seed is not None:  # With one seed, a task's samples would all be the same.
             params = replace(params, seed=params.seed + state.metadata["sample"])
         draw = None if params.temperature == 0 else f"{state.metadata['episode']}/{state.metadata.get('turn', 0)}"
+        cache = True if draw else None  # A draw belongs to this run, and not in a file that others share.
         try:
-            reply = await self.backend.agenerate(Request(messages, params, sample=draw))
+            reply = await self.backend.agenerate(Request(messages, params, sample=draw), cache=cache)
         except BackendError as error:
             metadata = {"error": str(error), "fatal": isinstance(error, FatalError)}
             return Turn(Action(""), {}, Signal(POLICY, RewardType.OUTCOME, metadata=metadata, failed=True))
@@ -63,8 +64,6 @@ class Job:
     respond: Callable[[Sequence[State]], Awaitable[list[Turn]]]
     groups: Sequence[Sequence[int]]
     samples: int = 1
-    rows_share_tasks: bool = False
-    """Rows with the same question are responses to one task, so their own numbers must not keep them apart."""
     elsewhere: Callable[[Sequence[State]], Awaitable[Played]] | None = None
     """Stands in for `play_from`, in another process."""
 
@@ -96,8 +95,6 @@ class Job:
                 records.append(step_record(state, turn.action, result.rewards, result.reward, result.done, extra))
                 bundles.append(result.rewards)
             states = [result.next_state for result in results if not result.done]
-        if self.rows_share_tasks:
-            records = [step._replace(task_index=int(step.episode.rsplit("/", 2)[1])) for step in records]
         return records, bundles
 
     def _starts(self, episodes: Sequence[int]) -> list[State]:
@@ -107,8 +104,6 @@ class Job:
             if start is None or task_index != started:
                 start, started = self.env.reset(options={"task_index": task_index})[0], task_index
             labels = {"environment": name, "episode": episode_name(name, task_index, sample), "sample": sample}
-            if self.rows_share_tasks:
-                labels["task_index"] = None
             states.append(State(start.observation, start.hidden, {**start.metadata, **labels}))
         return states
 

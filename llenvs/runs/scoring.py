@@ -1,9 +1,10 @@
 """`llenvs score`: grade the responses in a file, or in a run."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,15 @@ class Recorded:
             raise InputError(f"{self.column!r} is missing. Fill it in, or remove the row.")
         action = as_action(value if isinstance(value, str | list) else as_text(value))
         return Action(action.text, truncated=True) if row.get("finish_reason") == "length" else action
+
+
+class _GroupedByQuestion(TaskEnvironment):
+    """Each row has a task number of its own, but rows with one question are a group."""
+
+    def _start(self, task_index: int) -> State:
+        state = super()._start(task_index)
+        group = hashlib.sha256(state.observation.question.encode(errors="replace")).hexdigest()[:16]
+        return replace(state, metadata={**state.metadata, "group": group})
 
 
 def score_file(
@@ -118,13 +128,13 @@ def make_job(rows: Rows, name: str, config: EvalConfig, backends: Backends, colu
         raise InputError(f"{response!r} is both the response and the reference. Name another column.")
     layout, recorded = find_layout(rows, question, reference or False), Recorded(response)
     checkers = () if reference is None else (AnswerReward(),)
-    env = TaskEnvironment(
-        RowTasks(name, rows, range(len(rows)), layout, checkers), config.build_rewards(None, backends)
-    )
+    rewards = config.build_rewards(None, backends)
+    grouped = any(getattr(reward, "needs_groups", False) for reward in rewards)
+    tasks = RowTasks(name, rows, range(len(rows)), layout, checkers)
+    env = (_GroupedByQuestion if grouped else TaskEnvironment)(tasks, rewards)
     if not env.rewards:
         raise InputError(f"{rows.name} has no references and the config no judge, so nothing would grade it.")
 
-    grouped = any(getattr(reward, "needs_groups", False) for reward in env.rewards)
     groups: dict[Any, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):  # Also finds a bad row before anything is paid for.
         try:
@@ -135,4 +145,4 @@ def make_job(rows: Rows, name: str, config: EvalConfig, backends: Backends, colu
         except InputError as error:
             raise InputError(f"{rows.where(index)}: {error}") from None
     chosen = list(groups.values()) if grouped or sample != 1 else Consecutive(len(rows), 1)
-    return Job(env, recorded, chosen, rows_share_tasks=grouped)
+    return Job(env, recorded, chosen)

@@ -61,6 +61,6 @@ def any_form(prompt):
         return by_merit(prompt)
     if criteria := re.findall(r'^- "(.+?)" \((.)', prompt, re.M):
         return json.dumps({id: {"reason": "So.", "score": 5 if form == "a" else "yes"} for id, form in criteria})
-    if "Answer Yes or No." in prompt:
+    if "Answer Yes or No." in prompt or prompt.endswith("as its final answer?"):
         return Completion("Yes", prompt_tokens=100, tokens=[Token("Yes", [("Yes", -0.1), ("No", -3.0)])])
     return "[[Yes]]" if "[[verdict]]" in prompt else '{"rationale": "So.", "score": 5}'

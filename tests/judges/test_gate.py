@@ -3,10 +3,20 @@ import threading
 
 import pytest
 
-from llenvs import Action, FunctionReward, InputError, JudgeGate, JudgePanel, environment_registry
+from llenvs import (
+    Action,
+    FunctionReward,
+    InputError,
+    IterativeEnvironment,
+    JudgeGate,
+    JudgePanel,
+    JudgeReward,
+    environment_registry,
+)
 from llenvs.answers import AnswerReward
 from llenvs.core.inputs import make_transitions
 from llenvs.core.scoring import score_transitions
+from llenvs.testing import ScriptedBackend
 from tests.judges.stand_ins import broken, rewards, scoring
 
 
@@ -74,3 +84,9 @@ def test_a_failed_signal_decides_nothing_and_its_calls_are_kept():
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_gate_on_a_wrapper_waits_for_the_inner_checker():
+    backend = ScriptedBackend("[[10]]")
+    right, wrong = right_and_wrong(IterativeEnvironment(environment(), 2, (JudgeGate(JudgeReward(backend)),)))
+    assert (right.reward, wrong.reward, wrong.metadata["gated"], len(backend.requests)) == (1, 0, True, 1)

@@ -140,6 +140,14 @@ def test_a_runs_samples_are_ranked_together_and_a_gate_is_built(tmp_path):
     assert sorted(step.signals[-1].reward for step in runs.read_steps(tmp_path)) == [0.25] * 3 + [0.75] * 3
 
 
+def test_a_files_rows_are_ranked_together_when_they_share_a_question(server, tmp_path):
+    (tmp_path / "rows.csv").write_text("question,response\nA?,merit 1\nB?,merit 9\nA?,merit 2\nB?,merit 3\n")
+    config = parse_config({"judge": {"type": "group", "model": {"model": "m", "base_url": server.url}}})
+    runs.score_file(tmp_path / "rows.csv", config, tmp_path / "run")
+    given = {step.task_index: step.reward for step in runs.read_steps(tmp_path / "run")}
+    assert given == {0: 0.25, 1: 0.75, 2: 0.75, 3: 0.25}
+
+
 def test_a_verdict_reader_is_named_in_yaml():
     with JudgeServer("Output (b)") as server:
         reader = "tests.judges.llmbar:read_output_label"

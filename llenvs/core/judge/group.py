@@ -137,10 +137,13 @@ class GroupJudge(Judge):
 
 
 def groups_of(states: Iterable[State]) -> list[list[int]]:
-    """The positions of the states that show the same question, of the same task, with the same reference."""
+    """The positions of the states that show the same question, of the same task, with the same reference.
+
+    A `group` in a state's metadata stands in for its task.
+    """
     groups: dict[Hashable, list[int]] = {}
     for position, state in enumerate(states):
-        task = state.metadata.get("environment"), state.metadata.get("task_index")
+        task = state.metadata.get("environment"), state.metadata.get("group", state.metadata.get("task_index"))
         groups.setdefault((state.observation.question, to_json(state.reference), task), []).append(position)
     return list(groups.values())
 
