@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import ConfigDict, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from llenvs.config.section import Section, folder_of
 from llenvs.core.function_reward import FunctionReward
@@ -20,6 +20,8 @@ from llenvs.errors import InputError, unknown
 
 class RewardConfig(Section):
     """A function, a reward class or a reward object, named as `module:name`. Nothing is imported until `build`."""
+
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string"]})
 
     path: str
     args: dict[str, Any] = {}

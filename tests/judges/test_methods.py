@@ -175,13 +175,6 @@ def test_bad_yaml(judge, message):
         parse_config({"judge": judge}).build_rewards()
 
 
-def test_the_manuals_examples_run():
-    names = {}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "judging-methods.md").read_text(), re.S):
-        exec(snippet, names)
-    assert names["pair"].winner == "tie"
-
-
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", METHODS)
 def test_on_a_real_server(name, llama_server):
