@@ -41,6 +41,11 @@ def plain_request(response):
     return "/score", {"question": QUESTION, "response": response, "reference": REFERENCE}, "reward"
 
 
+def feedback_request(response):
+    path, body, key = plain_request(response)
+    return path, {**body, "feedback": True}, key
+
+
 def openrlhf_request(response):
     body = {"query": [f"{PROMPT}{response}<|im_end|>"], "prompts": [PROMPT], "labels": [REFERENCE]}
     return "/openrlhf", body, "rewards"
@@ -78,6 +83,7 @@ def main(seconds):
         for label, duration, logged, make_request, reconnect in (
             ("/score", seconds, False, plain_request, False),
             ("/score, logged", seconds / 10, True, plain_request, False),
+            ("/score, with feedback", seconds / 10, False, feedback_request, False),
             ("/openrlhf, reconnecting", seconds / 10, False, openrlhf_request, True),
         ):
             with reward_server(judge_url, logged) as url:

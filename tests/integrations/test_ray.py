@@ -25,12 +25,16 @@ slow = pytest.mark.skipif(not os.environ.get("LLENVS_SLOW"), reason="LLENVS_SLOW
 NODE = {"num_cpus": 1, "num_gpus": 1}  # Ray hands out a GPU that it is told of, whether or not there is one.
 REWARDS = """
 import os, signal, threading, time
+from pathlib import Path
 import ray
 
 def witness(response, folder):
     assert threading.current_thread() is threading.main_thread()
     if ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE:
-        open(f"{folder}/{os.getpid()}.worker", "w").write(f"{ray.get_runtime_context().get_node_id()} {ray.get_gpu_ids()}")
+        if not (note := Path(folder, f"{os.getpid()}.worker")).exists():
+            note.write_text(f"{ray.get_runtime_context().get_node_id()} {ray.get_gpu_ids()}")
+        while len(list(Path(folder).glob("*.worker"))) < 2:  # Or the first to start might finish a short run alone.
+            time.sleep(0.01)
     return len(response) % 3
 
 def broken(response):

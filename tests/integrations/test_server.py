@@ -100,7 +100,7 @@ def test_single_and_batch_scores_are_the_library_s():
     responses = [f"grade-{n}" for n in range(1, 11)]
     expected = [bundle.total for bundle in Rewarder(rewards).score([Row(each, "Why?") for each in responses])]
     with serving(rewards) as server:
-        _, one = call(server, "/score", SAMPLE)
+        _, one = call(server, "/score", {**SAMPLE, "feedback": True})
         _, batch = call(server, "/score_batch", {"samples": [{**SAMPLE, "response": each} for each in responses]})
         assert call(server, "/score_batch", {"samples": []}) == (200, {"results": []})
 
@@ -128,7 +128,7 @@ def test_no_reply_holds_the_reference_or_an_error_s_text(caplog):
         return BackendError(prompt) if "grade-none" in prompt else "<think>Hm.</think>The answer is 90210. [[2]]"
 
     with serving([judge(reply), FunctionReward(leaky)]) as server:
-        sample = {**SAMPLE, "reference": "90210"}
+        sample = {**SAMPLE, "reference": "90210", "feedback": True}
         replies = [call(server, "/score", {**sample, "response": each}) for each in ("12", "grade-none", "raise")]
         replies.append(call(server, "/score", {**sample, "response": "raise input"}))
         replies.append(call(server, "/score", {"reference": "90210"}))

@@ -24,11 +24,10 @@ from llenvs.wrappers import shown_feedback
 _CHARACTERS_REDACTED_ON_THE_LOOP = 20_000
 
 
-def create_app(service: Service, token: str | None, max_body: int) -> FastAPI:
+def create_app(service: Service, token: str | None, max_body: int) -> Guard:
     problems: dict[int | str, Any] = {code: {"model": schema.Problem} for code in ("4XX", "5XX")}
     # The pages under /docs would load their scripts from another host.
     app = FastAPI(title="llenvs", version=version("llenvs"), responses=problems, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, token=token, max_body=max_body, metrics=service.metrics)
     for kind in (HTTPException, InputError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     rewarder = service.rewarder
@@ -78,7 +77,8 @@ def create_app(service: Service, token: str | None, max_body: int) -> FastAPI:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    return app
+    # Around FastAPI and not in it, so that its tracing never sees the token.
+    return Guard(app, token, max_body, service.metrics)
 
 
 async def _feedback(transitions: Sequence[Transition], bundles: Sequence[SignalBundle]) -> list[list[str]]:

@@ -68,7 +68,7 @@ class Sample(Strict):
 
 
 class Options(Strict):
-    feedback: bool = True
+    feedback: bool = False
     """Return the judges' feedback, with the reference masked."""
     timeout: Annotated[float, Field(gt=0)] | None = None
     """Judgments not made in this many seconds fail."""
