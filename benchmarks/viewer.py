@@ -64,11 +64,15 @@ def open_once(browser, path: Path) -> dict[str, float]:
         page.wait_for_function("selector => document.querySelector(selector)", arg=selector, polling=10)
         times[name], start = time.perf_counter() - start, time.perf_counter()
 
+    page.wait_for_timeout(1000)  # Opening a blank tab keeps the browser busy, and is no part of the measure.
     start = time.perf_counter()
     with subprocess.Popen([sys.executable, "-m", "llenvs", "view", path, "--json"], stdout=-1, stderr=-3) as server:
         try:
-            page.goto(json.loads(server.stdout.readline())["url"])
-            lap("command to whole overview", "main:has(.tile):has(svg) > div > .grid > .card")
+            url = json.loads(server.stdout.readline())["url"]
+            lap("command to address", "body")
+            page.goto(url)
+            lap("address to whole overview", "main:has(.tile):has(svg) > div > .grid > .card")
+            times["both together"] = sum(times.values())
             page.evaluate("location.hash = 'tab=episodes'")
             lap("list", ".list tbody tr")
             page.evaluate("document.querySelector('.list th:last-child button').click()")

@@ -51,7 +51,8 @@ def _environment(db: sqlite3.Connection, name: str, planned: int | None) -> dict
     total = episodes if planned is None else planned
     counts = db.execute(
         f"""SELECT name, max(weight), total(signals.failed), total(error IS NOT NULL AND NOT signals.failed),
-            max(iif(signals.failed, error, NULL)), avg(json_extract(metadata, '$.escalated'))
+            max(iif(signals.failed, error, NULL)),
+            avg(iif(instr(metadata, 'escalated'), json_extract(metadata, '$.escalated'), NULL))
         {_SIGNALS} AND done GROUP BY name ORDER BY min(position), name""",
         where,
     ).fetchall()

@@ -48,6 +48,10 @@ class RunReader:
         self.path, self.rater = locate(path), rater
         self._lock, self._summary_lock = threading.RLock(), threading.Lock()
         self._stamp = self._files_stamp()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._environments: list[str] = []
         self._tables: dict[str, ScoreTable] = {}
         self._charts: dict[str, dict[str, Any]] = {}
         self._summary: Summary | None = None
@@ -61,12 +65,14 @@ class RunReader:
             fresh = StoredRun(self.path)  # A connection sees a log's parts as they were when it was opened.
             with self._summary_lock, self._lock:
                 self._run.close()
-                self._run, self._stamp, self._tables, self._charts, self._summary = fresh, stamp, {}, {}, None
+                self._run, self._stamp = fresh, stamp
+                self._forget()
         with self._open() as run:
+            self._environments = self._environments or environments(run.connection)
             meta = read_meta(run.connection)
             return {
                 "name": well_formed(self.path.parent.name if self.path.name == FILE_NAME else self.path.name),
-                "environments": environments(run.connection),
+                "environments": self._environments,
                 "reports": {key: report for key, report in meta.items() if key.startswith("report:")},
             }
 
@@ -105,7 +111,7 @@ class RunReader:
 
     def lines(self, table: ScoreTable, rows: Sequence[int]) -> list[dict[str, Any]]:
         """These rows of the table, as the list shows them."""
-        columns, lines = _columns(table), []
+        columns, lines = _columns(table), list[dict[str, Any]]()
         with self._open() as run:
             for row in rows:
                 if _exists(run.connection, step := int(table.steps[row])):  # A resumed run replaces failed episodes.
