@@ -90,8 +90,9 @@ def config(server, project, tmp_path):
 
 
 def results(folder):
+    """A signal's calls are sorted, since a tournament records them as they end."""
     return [
-        (*step[:11], [(*signal[:7], [call["reply"] for call in signal.calls]) for signal in step.signals])
+        (*step[:11], [(*signal[:7], sorted(call["reply"] for call in signal.calls)) for signal in step.signals])
         for step in read_steps(folder)
     ]
 
