@@ -1,6 +1,7 @@
 """The time for each response through every interface and every feature, as the batch and the responses grow.
 
-Interfaces call an instant server over HTTP. Features call an instant model in this process, so only our own work shows.
+Interfaces call an instant server over HTTP. Features call an instant model in this process, so only our own work shows;
+its critique names a number, which refinement must then look for in the response.
 Each cell is a fresh process, after one small batch to warm it. The command line's time includes its start-up.
 
 Run: python benchmarks/width.py [NAME ...]
@@ -29,7 +30,7 @@ resources = ExitStack()
 
 class Instant(llenvs.Backend):
     async def _complete(self, request):
-        return Completion(verdict(request.messages[-1]["content"]))
+        return Completion("The sum of 12 is off. " + verdict(request.messages[-1]["content"]))
 
 
 def served_judge():

@@ -97,11 +97,17 @@ class Candidates:
 
     def find(self, text: str) -> list[Mention]:
         """Every mention in `text`, in order. They may overlap."""
+        return sorted(self._mentions(text, mark_secrets=True), key=lambda mention: mention[:2])
+
+    def values(self, text: str) -> set[Hashable]:
+        return {mention.value for mention in self._mentions(text, mark_secrets=False)}
+
+    def _mentions(self, text: str, mark_secrets: bool) -> list[Mention]:
         found = [Mention(*m.span(), m[0].casefold(), True) for each in self._patterns for m in each.finditer(text)]
         if self._names:
             found += [Mention(*name.span(), _words(name[0]), False) for name in _NAME.finditer(text)]
         for start, end, value in _numbers(text) if self._numbers or self._irrational else ():
-            secret = self._is_secret(text[start:end], value, bool(_PERCENT.match(text, end)))
+            secret = mark_secrets and self._is_secret(text[start:end], value, bool(_PERCENT.match(text, end)))
             # A Fraction is slow to hash, and equals the int.
             found.append(Mention(start, end, value.numerator if value.denominator == 1 else value, secret))
         tokens = _tokens(text) if self._phrases else []
@@ -110,7 +116,7 @@ class Candidates:
             for first in range(len(words) - length + 1):
                 if (phrase := words[first : first + length]) in phrases:
                     found.append(Mention(tokens[first].start, tokens[first + length - 1].end, phrase, phrases[phrase]))
-        return sorted(found, key=lambda mention: mention[:2])
+        return found
 
     def _add_reference(self, text: str, task: str) -> None:
         final = reference_answer(text)

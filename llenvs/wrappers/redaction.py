@@ -94,12 +94,16 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     candidates = Candidates(reference, task, answer)
     statements = [match.span("answer") for match in _STATEMENT.finditer(text)]
     masked = list(statements) if candidates.in_words else []
-    if mentions := candidates.find(text):
-        critique = _Critique(text, statements)
-        written = {mention.value for draft in drafts for mention in candidates.find(draft)}
+    found = candidates.find(text)
+    critique = _Critique(text, statements)
+    # Most critiques name no number but their verdict, and then the drafts, which may be long, need no reading.
+    if mentions := [
+        mention for mention in found if critique.affirms(mention) or mention.start not in critique.harmless
+    ]:
+        written = {value for draft in drafts for value in candidates.values(draft)}
         offered = {mention.value for mention in _outermost(candidates.find(answer))}
         at_stake = any(mention.secret or mention.value in written for mention in mentions)
-        given = {mention.value for mention in candidates.find(task)} if at_stake else set()
+        given = candidates.values(task) if at_stake else set()
         masked += [mention[:2] for mention in critique.to_mask(mentions, given, written, offered)]
     return _with_masks(text, masked)
 
@@ -111,16 +115,17 @@ class _Critique:
         self.harmless = _positions(match.span() for match in _NO_ANSWER.finditer(text))
         self.sentence_ends = [match.end() for match in _SENTENCE_END.finditer(text)]
 
+    def affirms(self, mention: Mention) -> bool:
+        return mention.start in self.stated or bool(_CONFIRMED.match(self.text, mention.end))
+
     def to_mask(self, mentions: list[Mention], given: set[Any], written: set[Any], offered: set[Any]) -> list[Mention]:
         """`given` are the values in the task, `written` those in any draft, and `offered` those in the last answer."""
         masked, undecided = [], []
         quoted_up_to = 0
         for mention in mentions:
             own = offered == {mention.value}
-            if mention.start in self.stated or _CONFIRMED.match(self.text, mention.end):
+            if self.affirms(mention):
                 masked.append(mention)
-            elif mention.start in self.harmless:
-                continue
             elif mention.value in written and self._quotes_agent(mention, quoted_up_to, own):
                 quoted_up_to = max(quoted_up_to, mention.end)
             elif own or (mention.value in written and mention.value not in given):
