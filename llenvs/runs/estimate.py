@@ -79,7 +79,8 @@ def estimate_file(
     rows, name = read_rows(path), Path(path).name
     job = make_job(rows, name, harmless(config, cheap, gates=True), StandInBackends(cheap, batch), columns, sample)
     rewards = harmless(config, dear, gates=True).build_rewards(None, StandInBackends(dear, batch))
-    dear_job = replace(job, env=TaskEnvironment(cast(TaskEnvironment, job.env).tasks, rewards))
+    env = cast(TaskEnvironment, job.env)
+    dear_job = replace(job, env=type(env)(env.tasks, rewards))
     return _estimate([job], config, batch, _end([job], cheap, SAMPLED_ROWS), _end([dear_job], dear, SAMPLED_ROWS))
 
 
