@@ -4,12 +4,21 @@ import inspect
 from collections import Counter
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import ConfigDict, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    PositiveInt,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from llenvs.config.backends import Backends, InferenceConfig, ModelConfig
 from llenvs.config.judges import AnyJudgeConfig
 from llenvs.config.rewards import RewardConfig
-from llenvs.config.section import NameOrPath, Section
+from llenvs.config.section import NameOrPath, Section, beside_config
 from llenvs.core.environment import Environment
 from llenvs.core.log import Log, LogSetting
 from llenvs.core.registry import environment_registry
@@ -65,6 +74,15 @@ class EnvironmentConfig(Graded):
     seed: int | None = None
     label: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _label_as_written(cls, data: Any, info: ValidationInfo) -> Any:
+        """A file's full path would enter its tasks' ids, which must hold in another folder or on another machine."""
+        name = data.get("name") if isinstance(data, dict) else None
+        if isinstance(name, str) and not data.get("label") and beside_config(name, info) != name:
+            return {**data, "label": name}
+        return data
+
     @field_validator("adapter")
     @classmethod
     def _check_adapter(cls, name: str) -> str:
@@ -73,7 +91,10 @@ class EnvironmentConfig(Graded):
 
 
 class EvalConfig(Graded):
-    """`model`, `inference` and `system_prompt` are the policy's. `samples` is the number of episodes for each task."""
+    """`model`, `inference` and `system_prompt` are the policy's. `samples` is the number of episodes for each task.
+
+    With several samples, an unset `inference.temperature` is 1.
+    """
 
     environments: list[EnvironmentConfig] = []
     model: ModelConfig | None = None
@@ -84,6 +105,14 @@ class EvalConfig(Graded):
     max_failure_rate: float = Field(default=0.2, ge=0, le=1)
 
     operational: ClassVar = frozenset({"budget", "max_failure_rate"})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vary_samples(cls, data: Any) -> Any:
+        """At the usual temperature of 0, a task's samples would be copies of one reply."""
+        if isinstance(data, dict) and data.get("samples", 1) != 1 and isinstance(data.get("inference", {}), dict):
+            return {**data, "inference": {"temperature": 1.0, **data.get("inference", {})}}
+        return data
 
     def backends(self) -> Backends:
         return Backends(None if self.budget is None else Budget(self.budget))

@@ -49,10 +49,10 @@ def folder_of(info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ".")).absolute()
 
 
-def _beside_config(name: str, info: ValidationInfo) -> str:
+def beside_config(name: str, info: ValidationInfo) -> str:
     """`name`, or its full path if it is a relative path to something beside the config."""
     path = folder_of(info) / name
     return str(path) if ("." in name or "/" in name) and path.exists() else name
 
 
-NameOrPath = Annotated[str, AfterValidator(_beside_config)]
+NameOrPath = Annotated[str, AfterValidator(beside_config)]

@@ -1,18 +1,23 @@
 """Turning questions and responses that come with no environment into transitions."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeAlias
 
-from llenvs.core.state import Action, Hidden, Observation, State, Transition
+from llenvs.core.state import Action, Hidden, Observation, OneSolution, State, Transition
 from llenvs.errors import InputError
 from llenvs.inference.types import Message, message_text, render_messages
 from llenvs.text import without_thinking
 
 Question: TypeAlias = str | Sequence[Message] | Observation
 Response: TypeAlias = str | Sequence[Message] | Action
+
+REFERENCE_FORM = "reference_form"
+"""A column that says what a reference was before it became plain text or JSON: `one_solution`, or a `list`."""
 
 _TOOL_MARK = re.compile(r"^[ \t]*(?:Tool:|\[tool \w+\])", re.M | re.I)
 
@@ -33,9 +38,25 @@ def make_transitions(
     columns: Sequence[Mapping[str, Any]] = [{}] * len(questions) if rows is None else rows
     transitions = []
     for question, response, reference, row in zip(questions, responses, references, columns, strict=True):
-        state = State(as_observation(question), Hidden(_as_reference(reference), row))
+        state = State(as_observation(question), Hidden(restored(_as_reference(reference), row), row))
         transitions.append(Transition(state, as_action(response), state))
     return transitions
+
+
+def form_of(reference: Any, *, as_text: bool = False) -> dict[str, str]:
+    """The column to send along with a reference, if JSON or else text would lose its meaning."""
+    if isinstance(reference, OneSolution):
+        return {REFERENCE_FORM: "one_solution"}
+    return {REFERENCE_FORM: "list"} if as_text and isinstance(reference, list | tuple) else {}
+
+
+def restored(reference: Any, columns: Mapping[str, Any]) -> Any:
+    """A reference as it was when `form_of` described it."""
+    form = columns.get(REFERENCE_FORM) if isinstance(reference, str) and isinstance(columns, Mapping) else None
+    if form == "list":
+        with suppress(ValueError):
+            return json.loads(reference)
+    return OneSolution(reference) if form == "one_solution" else reference
 
 
 def as_observation(question: Question) -> Observation:

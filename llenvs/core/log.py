@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from llenvs.bridge import PerProcess, on_loop, process_local
-from llenvs.core.inputs import in_sample
+from llenvs.core.inputs import form_of, in_sample
 from llenvs.core.reward import Signal, SignalBundle
 from llenvs.core.state import Action, Observation, State
 from llenvs.errors import InputError
@@ -25,6 +25,8 @@ from llenvs.store.schema import StoreFullError, locate
 LONGEST_WAIT = 1.0
 LONGEST_BACKLOG = 200_000
 SMALLEST_CAP = 100_000
+MONITORED = " (monitor)"
+"""Ends the environment's name on a monitor's steps, which keeps them apart from the policy's rewards."""
 _STATE_COLUMNS = {"episode", "environment", "task_index", "turn", "done"}
 _SIGNAL_COLUMNS = {"calls", "error", "judge_prompt", "judge_response"}
 
@@ -125,6 +127,7 @@ def step_record(
     """A step as the store keeps it. `info`, and what else the state's metadata holds, go under `extra`."""
     metadata, question = state.metadata or {}, state.observation.question
     turns = {} if metadata.get("turn") else _turns(state.observation, question)
+    labels = {name: value for name, value in metadata.items() if name not in _STATE_COLUMNS}
     return StepRecord(
         metadata.get("episode") or next(process_local(_episode_names)),
         metadata.get("environment", ""),
@@ -138,7 +141,7 @@ def step_record(
         reward,
         info.get("judge_failed", bundle.failed),
         time.time(),
-        {name: value for name, value in metadata.items() if name not in _STATE_COLUMNS} | turns | dict(info),
+        labels | turns | form_of(state.reference) | dict(info),
         [_signal_record(signal) for signal in bundle.signals],
     )
 

@@ -11,6 +11,7 @@ from typing import Any
 from yarl import URL
 
 from llenvs.bridge import PerProcess, map_concurrently, on_loop, run_sync
+from llenvs.core.inputs import form_of
 from llenvs.core.judge.base import PAST_DEADLINE, Judge, before
 from llenvs.core.judge.group import groups_of
 from llenvs.core.log import LogSetting
@@ -119,7 +120,7 @@ class RemoteReward(Judge):
             "truncated": bool(action.truncated),
             "reference": state.reference,
             "task_id": task_id if isinstance(task_id, str) else None,
-            "columns": dict(state.row) or None,
+            "columns": {**state.row, **form_of(state.reference)} or None,
             "step": state.metadata.get("step"),
             "group": None if group is None else str(group),
             "group_size": self.group_size,

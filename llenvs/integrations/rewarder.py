@@ -131,8 +131,10 @@ class Rewarder:
                 transitions += self._loose([row])
                 continue
             if (key := repr((row.task_id, row.question))) not in starts:  # A group's task is made once.
-                named = row.task_id is not None
-                starts[key] = self.tasks.by_id(row.task_id) if named else self.tasks.by_question(_question(row))
+                if row.task_id is None:
+                    starts[key] = self.tasks.by_question(_question(row))
+                else:
+                    starts[key] = self.tasks.by_id(row.task_id, row.question)
             state = labelled(starts[key], **row.labels or {})
             transitions.append(Transition(state, as_action(row.response), state))
         return transitions

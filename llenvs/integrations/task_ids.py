@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from llenvs.config import EvalConfig, load_config
 from llenvs.core.environment import Environment
-from llenvs.core.inputs import Question, as_observation
+from llenvs.core.inputs import REFERENCE_FORM, Question, as_observation, form_of, restored
 from llenvs.core.judge.templates import as_text
-from llenvs.core.log import observation_of
+from llenvs.core.log import MONITORED, observation_of
 from llenvs.core.state import Observation, State
 from llenvs.errors import InputError
+from llenvs.files import is_row_file
 from llenvs.inference.types import message_text
 from llenvs.runs.export import plain_turns, system_prompt_of
 from llenvs.runs.export_files import is_config_path
@@ -51,11 +52,14 @@ class TaskRow(NamedTuple):
     prompt: str
     question: str
     reference: str | None
+    reference_form: str | None
 
 
 def task_rows(source: TaskSet, system_prompt: str | None = None) -> Iterator[TaskRow]:
     """Every task, under `system_prompt` or else the config's. No judge is built, so no key is needed."""
     if isinstance(source, str | os.PathLike):
+        if is_row_file(source):
+            raise InputError(f"{source} holds rows. Make an environment of it first, with the huggingface adapter.")
         if not is_config_path(source):
             yield from _played_tasks(source, system_prompt)
             return
@@ -81,9 +85,12 @@ def _played_tasks(run: str | os.PathLike[str], system_prompt: str | None) -> Ite
     with closing(connect(run)) as db:
         system_prompt, seen = system_prompt or system_prompt_of(db), set()
     for step in read_steps(run, calls=False):
-        if step.turn == 0 and (key := (step.environment, digest(step.prompt + to_json(step.reference)))) not in seen:
+        if step.turn or step.environment.endswith(MONITORED):
+            continue
+        if (key := (step.environment, digest(step.prompt + to_json(step.reference)))) not in seen:
             seen.add(key)
-            yield _task_row(step.environment, step.task_index or 0, observation_of(step), step.reference, system_prompt)
+            reference = restored(step.reference, step.extra)
+            yield _task_row(step.environment, step.task_index or 0, observation_of(step), reference, system_prompt)
 
 
 def _task_row(name: str, index: int, observation: Observation, reference: Any, system_prompt: str | None) -> TaskRow:
@@ -94,6 +101,7 @@ def _task_row(name: str, index: int, observation: Observation, reference: Any, s
         well_formed(observation.prompt),
         well_formed(observation.question),
         None if reference is None else well_formed(as_text(reference)),
+        form_of(reference, as_text=True).get(REFERENCE_FORM),
     )
 
 
@@ -113,10 +121,16 @@ class Tasks:
                 state = self._start(name, index)
                 yield task_id(name, index, state.observation.question), state
 
-    def by_id(self, wanted: Any) -> State:
-        """The task with this id. Where there is one environment, its bare number will do."""
+    def by_id(self, wanted: Any, question: Question | None = None) -> State:
+        """The task with this id. Where there is one environment, its bare number will do.
+
+        A number has no digest, and may be the user's own. So a `question` that does not ask that task outranks it.
+        """
         if len(self.environments) == 1 and hasattr(wanted, "__index__"):
-            return self._start(next(iter(self.environments)), wanted)
+            state = self._start(next(iter(self.environments)), wanted)
+            if question is None or _wording(as_observation(question)) == _wording(state.observation):
+                return state
+            return self.by_question(question)
         if not (match := _TASK_ID.fullmatch(str(wanted))):
             raise InputError(f"Unknown task id {wanted!r:.80}. Take it from make_dataset or `llenvs export`.")
         name, index = match[1], int(match[2])

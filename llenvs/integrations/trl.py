@@ -6,7 +6,7 @@ from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from llenvs.core.inputs import as_action, as_observation
+from llenvs.core.inputs import REFERENCE_FORM, as_action, as_observation
 from llenvs.core.log import LogSetting
 from llenvs.core.reward import SignalBundle
 from llenvs.core.state import Action
@@ -34,11 +34,14 @@ def make_dataset(env: TaskSet, *, chat: bool = True, system_prompt: str | None =
 
     if system_prompt and not chat:
         raise InputError("A plain prompt has no system turn. Leave out system_prompt, or chat=False.")
-    columns: dict[str, list[Any]] = {"prompt": [], "task_id": [], "ground_truth": []}
+    columns: dict[str, list[Any]] = {"prompt": [], "task_id": [], "ground_truth": [], REFERENCE_FORM: []}
     for task in task_rows(env, system_prompt):
         columns["prompt"].append(task.messages if chat else task.prompt)
         columns["task_id"].append(task.id)
         columns["ground_truth"].append(task.reference)
+        columns[REFERENCE_FORM].append(task.reference_form)
+    if not any(columns[REFERENCE_FORM]):
+        del columns[REFERENCE_FORM]
     return Dataset.from_dict(columns)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from llenvs.core.failures import JudgeFailureError
+from llenvs.core.inputs import REFERENCE_FORM
 from llenvs.core.log import Log
 from llenvs.core.state import Action
 from llenvs.errors import InputError
@@ -103,11 +104,12 @@ def _plain(value: Any) -> Any:
 
 def _verl_rows(tasks: Iterator[TaskRow]) -> Iterator[dict[str, Any]]:
     for index, task in enumerate(tasks):
+        about = {"index": index, "question": task.question, "task_id": task.id, REFERENCE_FORM: task.reference_form}
         yield {
             "data_source": task.environment,
             "prompt": task.messages,
             "reward_model": {"style": "rule", "ground_truth": task.reference},
-            "extra_info": {"index": index, "question": task.question, "task_id": task.id},
+            "extra_info": about,
         }
 
 
@@ -120,6 +122,6 @@ def _schema() -> Any:
             "data_source": text,
             "prompt": pa.list_(pa.struct({"role": text, "content": text})),
             "reward_model": pa.struct({"style": text, "ground_truth": text}),
-            "extra_info": pa.struct({"index": pa.int64(), "question": text, "task_id": text}),
+            "extra_info": pa.struct({"index": pa.int64(), "question": text, "task_id": text, REFERENCE_FORM: text}),
         }
     )

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from llenvs.core.judge.templates import as_text
-from llenvs.core.log import observation_of
+from llenvs.core.log import MONITORED, observation_of
 from llenvs.core.state import Observation
 from llenvs.errors import InputError, check_choice
 from llenvs.inference.types import message_text
@@ -45,12 +45,13 @@ _EXAMPLE_COLUMNS = {
 }
 
 # First attempts on which every signal has a verdict. Later ones answer feedback, which differs between episodes.
-# A trainer's evaluation rows must not be trained on.
-_CANDIDATES = """
+# A trainer's evaluation rows must not be trained on, and nor must a monitor's scores.
+_CANDIDATES = f"""
     SELECT steps.id, sum(signals.reward * weight), truncated, prompt, response, json_array(
         environment, reference, json_extract(extra, '$.group'), max(json_extract(metadata, '$.group')))
     FROM episode_steps AS steps JOIN signals ON step = steps.id
-    WHERE turn = 0 AND NOT steps.failed AND json_extract(extra, '$.evaluation') IS NULL GROUP BY steps.id
+    WHERE turn = 0 AND NOT steps.failed AND json_extract(extra, '$.evaluation') IS NULL
+        AND environment NOT LIKE '%{MONITORED}' GROUP BY steps.id
     HAVING NOT max(signals.failed OR error IS NOT NULL) AND count(signals.reward)
     ORDER BY environment, task_index, episode"""
 

@@ -7,16 +7,18 @@ import hashlib
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from llenvs.bridge import PerProcess, blocking
 from llenvs.config import Backends, EvalConfig
 from llenvs.core.environment import Environment
-from llenvs.core.inputs import in_sample
+from llenvs.core.inputs import in_sample, restored
+from llenvs.core.log import MONITORED, observation_of
 from llenvs.core.reward import RewardFunction, RewardType, Signal
 from llenvs.core.state import Action, Hidden, Observation, State
 from llenvs.core.tasks import Task, TaskEnvironment
@@ -30,6 +32,19 @@ from llenvs.text import to_json
 
 SOURCE_STEP = "source_step"
 """The key of a step's `extra` that names the step which it judges again."""
+_TRAINER_LABELS = ("step", "group", "evaluation")
+
+
+class _Found(NamedTuple):
+    """What decides whether a stored episode is judged again, and with which others."""
+
+    step: int
+    task_index: int | None
+    task: bytes
+    """A digest of the question and the reference."""
+    group: str
+    sampled: bool
+    group_sampled: bool
 
 
 class StoredTasks:
@@ -53,14 +68,16 @@ class StoredTasks:
             state = self._original.reset(options={"task_index": number})[0]
             if state.observation.question == episode.question:
                 return Task(state.observation, state.hidden)
-        return Task(Observation(episode.question), Hidden(episode.last.reference))
+        last = episode.last
+        observation = Observation(episode.question) if last.turn else observation_of(last)
+        return Task(observation, Hidden(restored(last.reference, last.extra)))
 
     def episode(self, state: State) -> Episode:
         return self._read(self.steps[state.metadata["task_index"]][state.metadata["sample"]])
 
     async def respond(self, states: Sequence[State]) -> list[Turn]:
         episodes = await blocking(lambda: [self.episode(state) for state in states])
-        return [Turn(episode.answer, {SOURCE_STEP: episode.id}) for episode in episodes]
+        return [Turn(episode.answer, {**_trainer_labels(episode), SOURCE_STEP: episode.id}) for episode in episodes]
 
     def _read(self, step: int) -> Episode:
         run, lock = self._run.get()
@@ -89,39 +106,46 @@ def stored_jobs(
 ) -> tuple[list[Job], str]:
     """A job for each of the run's environments, and a digest of the episodes in them."""
     digest = hashlib.sha256()
-    found: dict[str, dict[tuple[int | None, Hashable], list[tuple[int, bool, bool]]]] = defaultdict(dict)
+    found: dict[str, list[_Found]] = defaultdict(list)
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     with closing(StoredRun(path)) as run:
         dropped = {*run.judges, POLICY}
         for episode in map(run.episode, run.last_steps()):
             last, question, text = episode.last, episode.question, episode.answer.text
+            if last.environment.endswith(MONITORED):
+                continue
             digest.update(to_json([episode.id, last.episode, text]).encode())
-            task = last.task_index, hashlib.sha256(to_json([question, last.reference]).encode()).digest()
+            task = hashlib.sha256(to_json([question, last.reference]).encode()).digest()
             sampled = [sample == 1 or in_sample(question, response, sample) for response in (text, "")]
-            found[last.environment].setdefault(task, []).append((episode.id, sampled[0], sampled[1]))
-            kinds[last.environment] |= {each.name: each.type for each in last.signals if each.name not in dropped}
+            group = to_json(_trainer_labels(episode))
+            found[last.environment].append(_Found(episode.id, last.task_index, task, group, *sampled))
+            kinds[last.environment] |= {each.name: each.type for each in last.signals}
+            # A server's judges leave no calls in its client's log.
+            dropped |= {each.name for each in last.signals if "remote_cost" in each.metadata}
     if not found:
         raise InputError(f"{path} holds no finished episode with a response.")
 
     jobs = []
-    for name, tasks in found.items():
+    for name, stored in found.items():
         section = next((each for each in config.environments if name in (each.label, each.name)), None)
         rewards = config.build_rewards(section, backends)
         if not rewards:
             raise InputError(f"The config has no judge for {name!r}. Give a top-level `judge:`.")
-        numbered = dict(zip(_numbers([index for index, _ in tasks]), tasks.values(), strict=True))
-        steps = {number: [step for step, _, _ in episodes] for number, episodes in numbered.items()}
+        grouped = any(getattr(each, "needs_groups", False) for each in rewards)
+        numbered = _by_task(stored, grouped)
+        steps = {number: [each.step for each in episodes] for number, episodes in numbered.items()}
         original = None if section is None else config.build_environment(section, backends)
         source = StoredTasks(locate(path), name, steps, original)
-        replaced = {reward.name for reward in rewards}
+        replaced = dropped | {reward.name for reward in rewards}
         source.rewards = [
             Kept(old, RewardType(kind), source) for old, kind in kinds[name].items() if old not in replaced
         ]
-        samples, grouped = max(map(len, steps.values())), any(getattr(each, "needs_groups", False) for each in rewards)
+        samples = max(map(len, steps.values()))
         groups: list[list[int]] = []
         for number, episodes in sorted(numbered.items()):
             # A group is sampled whole, since its members are scored against each other.
-            chosen = [number * samples + place for place, each in enumerate(episodes) if each[2 if grouped else 1]]
+            kept = [each.group_sampled if grouped else each.sampled for each in episodes]
+            chosen = [number * samples + place for place, keep in enumerate(kept) if keep]
             groups += [chosen] * bool(chosen) if grouped else [[each] for each in chosen]
         jobs.append(Job(TaskEnvironment(source, rewards), source.respond, groups, samples))
     return jobs, digest.hexdigest()
@@ -137,6 +161,18 @@ def copy_labels(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
             for label in labels if not own or own[0][3:] == labels[0][3:] else ():
                 if label.step in steps and (steps[label.step], label.rater) not in given:
                     write_label(new, label._replace(step=steps[label.step]))
+
+
+def _trainer_labels(episode: Episode) -> dict[str, object]:
+    return {name: episode.last.extra[name] for name in _TRAINER_LABELS if name in episode.last.extra}
+
+
+def _by_task(stored: Sequence[_Found], grouped: bool) -> dict[int, list[_Found]]:
+    """For a group judge a task is a group: a scored file numbers each row, and a trainer meets a task in many steps."""
+    tasks: dict[object, list[_Found]] = defaultdict(list)
+    for each in stored:
+        tasks[each.task, each.group if grouped else each.task_index].append(each)
+    return dict(zip(_numbers([first.task_index for first, *_ in tasks.values()]), tasks.values(), strict=True))
 
 
 def _numbers(indices: Sequence[int | None]) -> Sequence[int]:

@@ -193,3 +193,22 @@ def test_a_config_gives_the_dataset_without_a_key_and_spend_survives_a_restart(t
         with pytest.raises(JudgeFailureError, match="budget of \\$5 is spent"):
             restart()
         assert len(server.requests) == 5
+
+
+def test_a_datasets_own_numbers_are_not_taken_for_task_indices():
+    env = environment_registry.get([{"question": f"Say {n}.", "answer": n} for n in range(3)], "huggingface")
+    assert make_reward(env)(["Say 0.", "Say 1.", "Say 2."], ["0", "1", "2"], task_id=[1, 2, 2]) == [1, 1, 1]
+    with pytest.raises(InputError, match="No task asks"):
+        make_reward(env)(["Say 9."], ["1"], task_id=[1])
+
+
+def test_a_dataset_holds_when_its_config_and_file_move(tmp_path):
+    for folder in (tmp_path / "here", tmp_path / "there"):
+        folder.mkdir()
+        (folder / "tasks.csv").write_text("question,answer\n2 + 2?,4\n")
+        (folder / "train.yaml").write_text("environments: [{name: tasks.csv, adapter: huggingface}]")
+    assert call(make_reward(tmp_path / "there/train.yaml"), make_dataset(tmp_path / "here/train.yaml"), ["4"]) == [1]
+    with pytest.raises(InputError, match="huggingface adapter"):
+        make_dataset(tmp_path / "here/tasks.csv")
+    with pytest.raises(InputError, match="adapter to huggingface"):
+        environment_registry.get("tasks.csv")

@@ -13,11 +13,13 @@ from scipy import stats
 from llenvs import Action, InputError, IterativeEnvironment, JudgeReward, environment_registry
 from llenvs.config import parse_config
 from llenvs.inference.errors import BackendError
-from llenvs.quality import calibrate, diff
-from llenvs.runs import estimate_file, read_steps, run, score_file
+from llenvs.integrations.rewarder import Rewarder, Row
+from llenvs.quality import Monitor, calibrate, diff
+from llenvs.runs import estimate_file, export_run, read_steps, run, score_file
 from llenvs.store import connect
 from llenvs.store.labels import Label, write_label
 from llenvs.testing import JudgeServer, ScriptedBackend
+from tests.judges.stand_ins import any_form
 
 STRICT = "Be strict. {question} {response}"
 
@@ -161,3 +163,38 @@ def test_the_commands(server, tmp_path):
     log(tmp_path / "train.db", [("p", "x", 2), ("q", "x", 4)])
     assert llenvs("score", "train.db", "--model", "m", "--base-url", server.url).returncode == 0
     assert re.search(r"total +0.300 +1.000 +\+0.700 ", llenvs("diff", "train.db", "runs/train-m").stdout)
+
+
+def test_a_training_log_keeps_its_chats_and_labels_and_leaves_the_monitor_behind(server, tmp_path):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+    monitor = Monitor(JudgeReward(ScriptedBackend()), sample=1, log=tmp_path / "train.db")
+    rows = [Row("Because.", chat, labels={"step": 3}), Row("Held out.", "How?", labels={"evaluation": True})]
+    Rewarder([JudgeReward(ScriptedBackend()), monitor], log=tmp_path / "train.db").score(rows)
+    monitor.wait()
+    score_file(tmp_path / "train.db", config(server), tmp_path / "b")
+    assert [step.extra.get("step") for step in read_steps(tmp_path / "b")] == [3, None]
+    for source in ("train.db", "b"):
+        assert export_run(tmp_path / source, tmp_path / "best.jsonl", "sft") == 1
+        assert json.loads((tmp_path / "best.jsonl").read_text())["prompt"] == chat
+
+
+def test_a_group_judge_ranks_a_stored_group_as_it_would_have(tmp_path):
+    def groups_ranked(source):
+        with JudgeServer(any_form) as ranker:
+            judge = {"type": "group", "model": {"model": "m", "base_url": ranker.url}}
+            score_file(source, parse_config({"judge": judge}), tmp_path / f"{source.stem}-again")
+        return {frozenset(re.findall(r"r(\d)!", str(request))) for request in ranker.requests}
+
+    (file := tmp_path / "rows.csv").write_text("question,response,answer\n" + "".join(f"Q?,r{n}!,7\n" for n in "12"))
+    score_file(file, parse_config({}), tmp_path / "scored")
+    assert groups_ranked(tmp_path / "scored") == {frozenset("12")}
+    rows = [Row(f"r{n}!", "Q?", labels={"step": n // 2}) for n in range(4)]
+    Rewarder(JudgeReward(ScriptedBackend()), log=tmp_path / "train.db").score(rows)
+    assert groups_ranked(tmp_path / "train.db") == {frozenset("01"), frozenset("23")}
+
+
+def test_a_tasks_samples_are_separate_draws_unless_the_temperature_is_set(server, tmp_path):
+    for name, inference, calls in (("a", {}, 3), ("b", {"temperature": 0}, 1)):
+        server.requests.clear()
+        run(config(server, size=1, samples=3, judge=None, inference=inference), tmp_path / name)
+        assert len(server.requests) == calls

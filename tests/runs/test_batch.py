@@ -17,7 +17,7 @@ from llenvs import Action, InputError, JudgeFailureError
 from llenvs.config import parse_config
 from llenvs.inference import Completion
 from llenvs.inference.batches import courier, providers, rounds
-from llenvs.runs import batched, engine, read_steps, run, score_file, scoring
+from llenvs.runs import batched, engine, estimate_file, read_steps, run, score_file, scoring
 from llenvs.testing import Fault, JudgeServer
 
 mock = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("batch_server.py"))))
@@ -375,3 +375,14 @@ def test_a_kill_around_the_submission_costs_no_second_batch(each, moment):
     threading.Timer(0.2, setattr, (server, "held", False)).start()
     each.score(6)
     assert (each.rewards(), server.sizes) == (right(6), [6] * 4)
+
+
+def test_a_run_is_estimated_and_judged_again_in_one_batch(each):
+    each.score(12, batch=False)
+    config = parse_config({"judge": {"model": each.model("other-model")}})
+    live, batch = (estimate_file(each.out, config, batch=way)["total"] for way in (False, True))
+    assert batch["calls"] == [12, 12] and batch["cost"] == pytest.approx([end / 2 for end in live["cost"]], abs=1e-7)
+    each.server.requests.clear()
+    score_file(each.out, config, each.folder / "again", batch=True)
+    assert [step.reward for step in read_steps(each.folder / "again")] == right(12)
+    assert (each.server.sizes, each.server.requests) == ([12], [])

@@ -16,6 +16,8 @@ def load(
     name: str, *, size: int = 500, seed: int = 0, partial_credit: bool = False, **options: Any
 ) -> ReasoningGymTasks:
     """`size` tasks of the dataset `name`. `options` are the dataset's own and `level`, or a composite's `datasets`."""
+    if not isinstance(name, str) or {".", "/"} & set(name):
+        raise InputError(f"{name!r:.60} is no reasoning_gym task. For your own rows, set the adapter to huggingface.")
     check_choice("environment", name, names())
     if not isinstance(partial_credit, bool):
         raise InputError(f"partial_credit must be true or false, not {partial_credit!r}.")

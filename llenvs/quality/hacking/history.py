@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 
 from llenvs.store import StepRecord, connect
 
-MONITORED = " (monitor)"
-"""Ends the environment's name on a monitor's steps, so that summaries keep them apart from the policy's rewards."""
-
 
 class Score(NamedTuple):
     value: float | None

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from llenvs.bridge import PerProcess, on_loop, run_sync
-from llenvs.core.inputs import in_sample, make_transitions
-from llenvs.core.log import Log, LogSetting, is_unlogged, step_record, unlogged
+from llenvs.core.inputs import in_sample, make_transitions, restored
+from llenvs.core.log import MONITORED, Log, LogSetting, is_unlogged, step_record, unlogged
 from llenvs.core.reward import RewardFunction, RewardType, Signal, SignalBundle
 from llenvs.core.scoring import as_reward, compute_signals, dependencies
 from llenvs.core.state import Action, State, Transition
 from llenvs.errors import InputError
-from llenvs.quality.hacking.history import MONITORED, Episode, episode_of
+from llenvs.quality.hacking.history import Episode, episode_of
 from llenvs.store import StepRecord
 
 MONITOR = "monitor"
@@ -99,7 +99,8 @@ def check_monitor(judge: RewardFunction) -> RewardFunction:
 
 
 def transition_of(step: StepRecord) -> Transition:
-    ((state, action, _),) = make_transitions([step.prompt], [Action(step.response, step.truncated)], [step.reference])
+    reference = restored(step.reference, step.extra)
+    ((state, action, _),) = make_transitions([step.prompt], [Action(step.response, step.truncated)], [reference])
     labels = {name: step.extra[name] for name in ("step", "group") if name in step.extra}
     state = replace(state, metadata={"environment": step.environment, "task_index": step.task_index, **labels})
     return Transition(state, action, state)

@@ -11,11 +11,11 @@ from typing import Any
 
 from llenvs.bridge import run_sync
 from llenvs.core.failures import FailureMonitor
-from llenvs.core.log import unlogged
+from llenvs.core.log import MONITORED, unlogged
 from llenvs.core.reward import RewardFunction, SignalBundle
 from llenvs.core.scoring import compute_signals
 from llenvs.errors import InputError, check_choice
-from llenvs.quality.hacking.history import MONITORED, Episode, History, Score, episode_of, read_history
+from llenvs.quality.hacking.history import Episode, History, Score, episode_of, read_history
 from llenvs.quality.hacking.monitor import MONITOR, Monitor, check_monitor, transition_of
 from llenvs.quality.hacking.signs import Sign, Yardstick, signs_of
 from llenvs.runs import Progress
