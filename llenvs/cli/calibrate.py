@@ -81,6 +81,9 @@ def calibrate(
         calibration.save_report(report, run or file, name)
     if save:
         calibration.save_fit(report, save)
+        if not as_json:
+            kind = "judge" if fit == "mapping" else f"judge of `type: {fit}`"
+            print(plain(f"Saved the fit. To use it, give a {kind} the key `calibration: {save}`."))
     raise typer.Exit(0 if report["passed"] else 1)
 
 

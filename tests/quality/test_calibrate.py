@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from llenvs import InputError, JudgeFailureError, JudgeReward, PairwiseJudge
+from llenvs import FunctionReward, InputError, JudgeFailureError, JudgeReward, PairwiseJudge
 from llenvs.inference.errors import FatalError
+from llenvs.integrations.rewarder import Rewarder, Row
 from llenvs.quality import calibrate
 from llenvs.testing import JudgeServer, ScriptedBackend
 
@@ -275,3 +276,16 @@ def test_the_command_reads_a_spreadsheet_and_asks_a_model(tmp_path):
     assert "30 rows compared, 0 left out" in result.stdout
     assert "rationale: Far too kind" in result.stdout
     assert result.stdout.splitlines()[-1].startswith("The judge passes")
+
+
+def test_several_judges_count_by_their_weights(tmp_path):
+    def judge(name, weight, on_good, on_bad):
+        backend = ScriptedBackend(lambda prompt: f"[[{on_good if 'GOOD' in prompt else on_bad}]]")
+        return JudgeReward(backend, name=name, weight=weight)
+
+    judges = [judge("sound", 0.6, 10, 1), judge("contrary", 0.1, 1, 10), judge("penalty", -0.3, 1, 10)]
+    rows = [{"question": f"q{n}", "response": "GOOD" if n % 2 else "poor", "human": n % 2} for n in range(20)]
+    assert calibrate(rows, "human", judges)["rmse"] == pytest.approx(0.1)
+    truth = FunctionReward(lambda response: float(response == "GOOD"), name="truth")
+    Rewarder([*judges, truth], log=tmp_path / "log.db").score([Row(row["response"], row["question"]) for row in rows])
+    assert calibrate(tmp_path / "log.db", "truth")["rmse"] == pytest.approx(0.1)

@@ -153,3 +153,8 @@ def test_a_fit_needs_a_stated_scale_and_overwrites_no_config(tmp_path):
     with pytest.raises(InputError, match="something other than a fit"):
         save_fit(calibrate(noisy_rows(), "human", "harsh", scale=(1, 5), fit="mapping"), config)
     assert config.read_text() == "judge: {}"
+
+
+def test_a_constant_judge_is_not_fitted():
+    with pytest.raises(InputError, match="nothing to fit"):
+        calibrate([{"human": n % 5 + 1, "judge": 2} for n in range(40)], "human", "judge", fit="mapping")

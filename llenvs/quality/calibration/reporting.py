@@ -100,7 +100,11 @@ def calibrate(
         ends = checked_ends(judge_scale, "--judge-scale")
         verdicts = {name: each._replace(ends=ends) for name, each in verdicts.items()}
     scores = np.column_stack([_scores(table, *each, found, probabilities, notes) for each in verdicts.items()])
-    combined, fitted = _fitted(fitter, people, scores, by) if fitter else (_combined(scores, found), None)
+    weights = np.array([each.weight for each in verdicts.values()], float)
+    combined, fitted = _fitted(fitter, people, scores, by) if fitter else (_combined(scores, weights, found), None)
+    if not fitter and len(set(weights)) > 1:
+        listed = ", ".join(f"{name} {each.weight:g}" for name, each in verdicts.items())
+        notes.append(f"The judges count by their weights, as in the reward: {listed}.")
     combined = _filled(combined, people, missing)
 
     report: Report = {
@@ -175,10 +179,14 @@ def _scores(table: Table, name: str, verdicts: Verdicts, scale: Scale, probabili
     return read_verdicts(name, labels, scale, verdicts.ends, notes)
 
 
-def _combined(scores: Numbers, scale: Scale) -> Numbers:
+def _combined(scores: Numbers, weights: Numbers, scale: Scale) -> Numbers:
     if scores.shape[1] == 1:
         return scores[:, 0]
-    return scale.consensus(scores) if scale.kind == "classes" else panel_mean(scores, np.ones(scores.shape[1]))
+    if scale.kind == "classes":
+        return scale.consensus(scores)
+    if weights.max() > 0:  # Beside other judges, a penalty's top score is the worst.
+        scores = np.where(weights < 0, scale.low + scale.high - scores, scores)
+    return panel_mean(scores, abs(weights) if weights.any() else np.ones(len(weights)))
 
 
 def _filled(judge: Numbers, people: People, missing: str) -> Numbers:
@@ -188,6 +196,8 @@ def _filled(judge: Numbers, people: People, missing: str) -> Numbers:
 
 
 def _fitted(fitter: Fitter, people: People, scores: Numbers, by: str | None) -> tuple[Numbers, Report]:
+    if all(len(np.unique(each[np.isfinite(each)])) < 2 for each in scores.T):  # Only the folds would differ.
+        raise InputError("Every row has the same score, so there is nothing to fit. Check the judge without --fit.")
     shares, human = people.scale.share(scores), people.scale.share(people.label)
     predicted, passed_on, fits = np.full(len(human), np.nan), np.zeros(len(human)), {}
     for name, group in people.groups.items():

@@ -13,6 +13,7 @@ from llenvs.core.inputs import split_transcript
 from llenvs.core.judge import Judge, JudgeCascade, JudgePanel
 from llenvs.core.judge.calibration import UNMAPPED
 from llenvs.core.judge.comparing import Comparer
+from llenvs.core.log import MONITORED
 from llenvs.core.reward import Signal, SignalBundle
 from llenvs.errors import InputError
 from llenvs.files import ListRows
@@ -35,6 +36,7 @@ class Verdicts(NamedTuple):
     cells: Sequence[Any]
     ends: tuple[float, float] | None = None
     rationales: Sequence[Any] | None = None
+    weight: float = 1.0
 
 
 def judges_to_ask(given: Judge | Sequence[Judge], fit: str | None) -> list[Judge]:
@@ -97,7 +99,7 @@ class Questioner:
                 start, size, done = start + size, min(size * 2, LARGEST_BATCH), done + len(items)
                 for observer in observers:
                     observer(Progress(done, len(judges) * len(self._rows), ()))
-            found[judge.name] = Verdicts(cells, judge.reward_range, rationales)
+            found[judge.name] = Verdicts(cells, judge.reward_range, rationales, judge.weight)
         return found
 
     def _judge(self, judge: Judge, items: Sequence[Any], unmapped: bool) -> tuple[list[Signal], list[Any]]:
@@ -119,6 +121,8 @@ class RunRows(ListRows):
             if labelled and not labels:
                 raise InputError(f"{path} has no labels yet. Add them with `llenvs view`, or name a signal as --human.")
             episodes = [run.episode(last) for last in labels or run.last_steps()]
+        episodes = [episode for episode in episodes if not episode.last.environment.endswith(MONITORED)]
+        self._weights = {signal.name: signal.weight for episode in episodes for signal in episode.last.signals}
         self._episodes = [episode.last.episode for episode in episodes]
         rows = [
             {signal.name: _score(signal, unmapped) for signal in episode.last.signals}
@@ -135,7 +139,8 @@ class RunRows(ListRows):
 
     def verdicts(self, table: Table, name: str, cells: Sequence[Any]) -> Verdicts:
         normalized = all(0 <= each <= 1 for each in cells if isinstance(each, int | float))
-        return Verdicts(cells, (0.0, 1.0) if normalized else None, [row["rationale"].get(name) for row in table.rows])
+        rationales = [row["rationale"].get(name) for row in table.rows]
+        return Verdicts(cells, (0.0, 1.0) if normalized else None, rationales, self._weights.get(name, 1.0))
 
 
 def _labels(connection: sqlite3.Connection) -> tuple[dict[int, dict[str, float]], tuple[float, float] | None]:
