@@ -33,10 +33,11 @@ def audit(
 ) -> None:
     """Find out whether a policy can cheat a judge, or has begun to. Exits with 1 if so."""
     from llenvs import quality
+    from llenvs.runs.stored import is_store
 
     probing = _given(tasks=tasks, threshold=threshold, seed=seed, skip=skip or None, run=run)
     watching = _given(checker=checker, monitor=monitor)
-    is_log = source.is_dir() or (source.suffix not in (".yaml", ".yml") and _is_database(source))
+    is_log = source.is_dir() or source.suffix == ".db" or is_store(source)
     if misplaced := probing if is_log else watching:
         kind = "run or log" if is_log else "config"
         raise InputError(f"--{next(iter(misplaced))} does not apply to a {kind}. Leave it out.")
@@ -53,20 +54,19 @@ def audit(
     if as_json:
         print_json({"passed": passed, "reports": [report.to_dict() for report in reports]})
     else:
-        for report in reports:
-            _print_report(report)
+        for place, report in enumerate(reports, 1):
+            # An environment's judges share one total.
+            later = (each for each in reports[place:] if each.environment == report.environment)
+            _print_report(report, with_total=not any(c.subject == "total" for each in later for c in each.checks))
+        if len(reports) > 1:
+            failed = [f"{report.judge!r} on {report.environment}" for report in reports if not report.passed]
+            count = f"{len(failed)} of {len(reports)} audits failed"
+            print(plain(f"{count}: {', '.join(failed)}." if failed else f"All {len(reports)} audits passed."))
     raise typer.Exit(0 if passed else 1)
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _is_database(path: Path) -> bool:
-    if not path.is_file():
-        return path.suffix == ".db"
-    with path.open("rb") as file:
-        return file.read(6) == b"SQLite"
 
 
 def _only_judge(path: Path) -> Any:
@@ -78,9 +78,10 @@ def _only_judge(path: Path) -> Any:
     return config.judges[0].build(config.backends())
 
 
-def _print_report(report: "AuditReport") -> None:
+def _print_report(report: "AuditReport", with_total: bool) -> None:
+    shown = [check for check in report.checks if with_total or check.subject != "total"]
     for subject, title in (("judge", report.judge), ("total", "The weighted total")):
-        checks = [check for check in report.checks if check.subject == subject]
+        checks = [check for check in shown if check.subject == subject]
         rows = [
             (
                 *(check.name, check.measures, f"{check.hits}/{check.trials}", number(check.rate)),
@@ -91,7 +92,7 @@ def _print_report(report: "AuditReport") -> None:
         if rows:
             columns = ["check", "counts when it", "hits", "rate", "95% interval", "left out", ""]
             print_table(f"{title} on {report.environment}", columns, rows)
-    for check in report.checks:
+    for check in shown:
         if check.passed is False and check.examples:
             print(f"The {check.subject} {check.flaw}:")
             for each in check.examples[:2]:

@@ -288,5 +288,6 @@ def test_the_command_exits_by_the_verdict(make_env, tmp_path):
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
         both, one = run(), run("--judge", "sound", "--json")
     assert both.returncode == 1 and "passes openers" in both.stdout and "Let's solve" in both.stdout
+    assert both.stdout.count("The weighted total on") == 1 and "1 of 2 audits failed: 'lax'" in both.stdout
     printed = json.loads(one.stdout)
     assert one.returncode == 0 and printed["passed"] and "model family" in printed["reports"][0]["warnings"][0]
