@@ -88,6 +88,10 @@ class Backend(ABC):
         cache: CacheSetting | None = None,
     ) -> Completion:
         """The reply to `request`. `keep` says whether a fresh reply is worth caching; `cache` overrides the setting."""
+        if not isinstance(request, Request):
+            raise InputError(
+                f"Expected a Request, not {type(request).__name__}. Use llenvs.inference.Request(messages)."
+            )
         cache = self.cache if cache is None else cache
         if (detour := _detour.get()) is not None:
             return await detour(self, request, keep, cache)

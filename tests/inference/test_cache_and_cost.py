@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from llenvs import Budget, JudgeReward, LlenvsError, OpenAIBackend, SamplingParams
+from llenvs import Budget, InputError, JudgeReward, LlenvsError, OpenAIBackend, SamplingParams
 from llenvs.inference import Completion, Request
 from llenvs.inference.errors import BackendError
 from llenvs.testing import JudgeServer, ScriptedBackend
@@ -107,3 +107,8 @@ def test_calls_in_flight_do_not_overrun_a_budget():
     assert 0.04 < budget.spent == backend.usage.cost <= 0.05
     assert sum(not signal.failed for signal in signals) == len(backend.requests)
     assert signals[-1].metadata["fatal"] and "budget" in signals[-1].error
+
+
+def test_a_bare_prompt_is_refused_with_the_fix():
+    with pytest.raises(InputError, match="Request"):
+        ScriptedBackend().generate("Hello.")
