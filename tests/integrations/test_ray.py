@@ -127,7 +127,7 @@ def in_the_middle(server, folder, calls, harm, work):
 
 @slow
 def test_two_nodes_give_one_process_s_results_though_a_worker_is_killed(nodes, server, config, tmp_path, caplog):
-    settings = {"size": 100, "samples": 2, "iterative": {"max_turns": 2}}
+    settings = {"size": 100, "samples": 2, "inference": {"temperature": 0}, "iterative": {"max_turns": 2}}
     alone = run(config(**settings), tmp_path / "alone")
     calls = len(server.requests)
     server.requests.clear()
