@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SMALLEST_BATCH = 64
-THRESHOLD = 50_000
+THRESHOLD = 250_000
 
 _lock = threading.Lock()
 _batches = 0

@@ -12,7 +12,7 @@ from llenvs.inference.errors import FatalError, OverloadedError, TimedOutError, 
 SUSPECT_AFTER_SECONDS = 8.0
 SUSPECT_AFTER_FAILURES = 32
 FATAL_REPLIES_TO_GIVE_UP = 8
-SILENCE_SECONDS = 15.0
+SILENCE_SECONDS = 10.0
 LONGEST_PROBE_INTERVAL = 2.0
 
 logger = logging.getLogger("llenvs")

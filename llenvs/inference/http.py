@@ -29,10 +29,10 @@ class Route:
 
     async def request(self, method: str, body: bytes | None = None) -> tuple[int, Mapping[str, str], bytes]:
         try:
-            async with process_local(_session).request(
+            response = await process_local(_session).request(
                 method, self._url, data=body, headers=self.headers, proxy=self._proxy, ssl=self._ssl
-            ) as response:
-                return response.status, response.headers, await response.read()
+            )
+            return response.status, response.headers, await response.read()  # Frees the connection however it ends.
         except aiohttp.ClientConnectorCertificateError as error:
             raise FatalError(f"{error}. Point SSL_CERT_FILE at the certificate's authority.") from None
         except aiohttp.ConnectionTimeoutError:

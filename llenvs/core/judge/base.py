@@ -24,6 +24,7 @@ from llenvs.text import opens_thinking, without_thinking
 
 T = TypeVar("T")
 
+FATAL_IN_A_ROW = 1000
 PAST_DEADLINE = "The batch's deadline passed before the verdict came."
 
 logger = logging.getLogger("llenvs")
@@ -104,13 +105,21 @@ class Judge(ABC):
     async def _judge_batch(self, transitions: Sequence[Transition], until: float | None) -> list[Signal]:
         """`until` is the deadline, on the loop's clock."""
 
+        fatal: list[Signal] = []
+
         async def judge(transition: Transition) -> Signal:
             response = self._graded_text(transition.state, transition.action)
             if isinstance(response, Signal):
                 return response
-            if until is None:
-                return await self._judge(transition.state, response)
-            return await before(until, self._judge(transition.state, response)) or self._failed(PAST_DEADLINE)
+            if len(fatal) >= FATAL_IN_A_ROW:  # Even writing the prompts of a huge batch would delay the report.
+                return self._failed(str(fatal[-1].error), fatal=True)
+            work = self._judge(transition.state, response)
+            signal = await work if until is None else await before(until, work) or self._failed(PAST_DEADLINE)
+            if signal.failed and signal.metadata and signal.metadata.get("fatal"):
+                fatal.append(signal)
+            else:
+                fatal.clear()
+            return signal
 
         return await map_concurrently(judge, transitions)
 
