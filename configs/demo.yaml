@@ -3,7 +3,7 @@ model: &embedded
   backend: local
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 inference: {max_tokens: 48}
-system_prompt: Give the answer and nothing else.
+system_prompt: Reply with one sentence, which begins "The answer is".
 
 judge:
   model: *embedded
@@ -11,4 +11,4 @@ judge:
   scoring: expected
 
 environments:
-  - {name: chain_sum, size: 10, seed: 42, min_terms: 2, max_terms: 4, min_digits: 1, max_digits: 2}
+  - {name: products, size: 10, seed: 42, min_digits: 1, max_digits: 3}
