@@ -24,7 +24,7 @@ def watch_run(work: Callable[[Sequence["Observer"]], dict[str, Any]], out: Path,
         with redirect_stdout(sys.stderr if as_json else sys.stdout), progress_bar("Grading") as bar:
             summary = work([bar, _print_steps] if show and not as_json else [bar])
     except JudgeFailureError as error:
-        raise LlenvsError(f"{error} The run is saved in {out}, and the same command resumes it.") from None
+        raise LlenvsError(f"{error} (The run is saved in {out}, and the same command resumes it.)") from None
     except KeyboardInterrupt:
         print(f"llenvs: Stopped. The run is saved in {out}, and the same command resumes it.", file=sys.stderr)
         sys.exit(130)

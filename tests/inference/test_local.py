@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llenvs.bridge import run_sync
 from llenvs.errors import InputError
 from llenvs.inference.backends.local import LocalBackend
 from llenvs.inference.errors import BackendError, ContextOverflowError, FatalError
@@ -88,7 +89,7 @@ def together(backend, requests):
     async def run():
         return await asyncio.gather(*map(backend.agenerate, requests), return_exceptions=True)
 
-    return asyncio.run(run())
+    return run_sync(run())  # On the backend's own loop, as a judge's batch is, so that all arrive in one turn.
 
 
 def weights(completion):

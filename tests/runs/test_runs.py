@@ -187,6 +187,11 @@ def test_scoring_a_sample_flags_low_scores_and_leaves_the_rest_unscored(server, 
     assert {row["task_index"] for row in first["flagged"]} == low != set()
 
 
+def heed_ctrl_c():
+    """A background job inherits it as ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def stored_calls(folder):
     with closing(sqlite3.connect(folder / "run.db")) as database:
         return database.execute("SELECT count(*) FROM replies").fetchone()[0]
@@ -194,8 +199,11 @@ def stored_calls(folder):
 
 def test_a_run_killed_at_20_moments_ends_like_an_unbroken_one(tmp_path):
     (tmp_path / "rows.csv").write_text("question,answer\n" + "".join(f"q{n},{n}\n" for n in range(400)))
-    draw = random.Random(0)
-    with JudgeServer(model, latency=lambda: draw.uniform(0, 0.01)) as server:
+    draw, target = random.Random(0), math.inf
+    # The server stalls past each round's target, so that a slow test cannot let the run finish.
+    with JudgeServer(
+        model, latency=lambda: draw.uniform(0, 0.01) if len(server.requests) < target + 8 else 60
+    ) as server:
         config = settings(
             server, environments=[{"name": "rows.csv", "adapter": "huggingface"}], inference={"temperature": 1}
         )
@@ -204,13 +212,14 @@ def test_a_run_killed_at_20_moments_ends_like_an_unbroken_one(tmp_path):
         unbroken = run(tmp_path / "config.yaml", tmp_path / "unbroken")
         words, moments = ("run", tmp_path / "config.yaml", "--out", tmp_path / "broken"), random.Random(1)
         for round_number in range(20):
-            target = len(server.requests) + moments.randint(1, 30)
-            with subprocess.Popen(command(*words), stderr=subprocess.PIPE) as process:
+            target = len(server.requests) + moments.randint(1, 24)
+            with subprocess.Popen(command(*words), stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
                 while len(server.requests) < target and process.poll() is None:
                     time.sleep(0.001)
                 process.send_signal(signal.SIGKILL if round_number % 5 else signal.SIGINT)
                 assert b"Traceback" not in process.stderr.read()
             assert process.returncode in (-signal.SIGKILL, 130)
+        target = math.inf
         stored, before = stored_calls(tmp_path / "broken"), len(server.requests)
         assert stored > 0 and llenvs(*words).returncode == 0
         assert len(server.requests) - before == 800 - stored
