@@ -10,7 +10,7 @@ from typing import Any
 
 from llenvs.answers import comparison as compare
 from llenvs.answers import extraction as extract
-from llenvs.answers.question import as_asked, repeats_sum
+from llenvs.answers.question import as_asked, copies_formula, repeats_sum
 from llenvs.answers.unmarked import last_number
 from llenvs.answers.workers import CheckerError, TimeLimitExceeded
 from llenvs.errors import InputError, check_choice
@@ -137,4 +137,6 @@ def matches(
 def _equal_as_asked(question: str, answer: str, reference: str) -> bool:
     if answer.split() == reference.split():
         return True
-    return compare.equivalent(answer, as_asked(reference, question)) and not repeats_sum(answer, reference, question)
+    if not compare.equivalent(answer, as_asked(reference, question)):
+        return False
+    return not (repeats_sum(answer, reference, question) or copies_formula(answer, reference, question))

@@ -5,7 +5,7 @@ from collections import Counter
 from fractions import Fraction
 
 from llenvs.answers.comparison import MAX_LENGTH, is_numeric, is_solution_list
-from llenvs.answers.notation import plain, split_items
+from llenvs.answers.notation import plain, split_items, squeezed
 from llenvs.answers.numbers import find_numbers
 from llenvs.answers.units import read_quantity
 
@@ -16,6 +16,8 @@ _ORDER = re.compile(
     r"|from (?:\w+ )?(?:\w+est|most|least) to\b)",
     re.I,
 )
+_REWRITE = re.compile(r"\b(?:simplif|expand|factor(?:i[sz]e)?\b|rationali[sz]|evaluate|compute|calculate)", re.I)
+_UNDONE = re.compile(r"\\sqrt|[\d)]!|\^|\)\(")
 _FIGURE = r"\d++(?:\.\d++)?"
 _LIST = re.compile(rf"{_FIGURE}(?:(?:[-\s,;'\"$、，]|and){{1,9}}+{_FIGURE})*+")
 _BRACKETS = r"(?:[ ()\[\]{}]|\\left|\\right){0,20}+"
@@ -43,6 +45,14 @@ def repeats_sum(answer: str, reference: str, question: str) -> bool:
         return False
     longest = max(map(_figures, _SUM.findall(question)), key=Counter.total, default=Counter[str]())
     return longest.total() > 1 and longest <= _figures(text)
+
+
+def copies_formula(answer: str, reference: str, question: str) -> bool:
+    """Whether the answer to "Simplify √242" is √242, which equals the reference but does none of the work."""
+    if max(len(answer), len(reference), len(question)) > MAX_LENGTH or not _REWRITE.search(question):
+        return False
+    given, expected, asked = (squeezed(plain(text)) for text in (answer, reference, question))
+    return bool(_UNDONE.search(given)) and given in asked and expected not in asked
 
 
 def _figures(text: str) -> Counter[str]:

@@ -452,3 +452,17 @@ def test_fractions_compare_exactly(answer, reference):
     response = rf"\boxed{{\frac{{{answer.numerator}}}{{{answer.denominator}}}}}"
     assert is_correct(response, answer)
     assert is_correct(response, reference) is (answer == reference)
+
+
+@pytest.mark.parametrize(
+    ("question", "copy", "worked", "reference"),
+    [
+        (r"Simplify $\sqrt{242}$.", r"\sqrt{242}", r"11 \sqrt 2", r"11\sqrt{2}"),
+        ("Compute $5!$.", "5!", "120.0", "120"),
+        ("Expand $(x+1)(x+2)$.", "(x+1)(x+2)", "2 + 3x + x^2", "x^2+3x+2"),
+        ("Factor $x^2-1$.", "x^2-1", "(x+1)(x-1)", "(x-1)(x+1)"),
+    ],
+)
+def test_a_copy_of_the_formula_to_rewrite_is_wrong(question, copy, worked, reference):
+    assert not is_correct(rf"\boxed{{{copy}}}", reference, question=question)
+    assert is_correct(rf"\boxed{{{worked}}}", reference, question=question)
