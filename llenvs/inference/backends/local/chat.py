@@ -40,7 +40,7 @@ class Chat:
         """The prompt's tokens, fewer than `limit`, and the start of the reply that they hold."""
         if not request.messages:
             raise BackendError("The request has no messages. Give at least one.")
-        self._refuse_huge(well_formed(render_messages(request.messages)), limit)
+        self.refuse_huge(well_formed(render_messages(request.messages)), limit)
         direct = bool(request.choices) or request.params.reasoning_effort == "none"
         switches = (request.params.extra_body or {}).get("chat_template_kwargs", {})
         text = self._render(request, {**switches, **_NO_THINKING} if direct else switches)
@@ -49,11 +49,18 @@ class Chat:
         opened = opened_by(text)
         if direct and opened:
             text, opened = f"{text.rstrip()}\n\n{opened.closing}\n\n", None
-        first, *rest = text.split(_BOUNDARY)
-        tokens = self.encode(first) + tuple(token for piece in rest for token in self.encode_within(piece))
+        tokens = self._encode_rendered(text)
         if len(tokens) >= limit:
             raise overflow(f"The prompt has {len(tokens):,} tokens", limit)
         return tokens, text[text.rindex(opened.opening) :] if opened else ""
+
+    def conversation(self, messages: Sequence[Message]) -> Tokens:
+        """The tokens of a finished conversation, with no prompt for another turn."""
+        return self._encode_rendered(self._render(Request(messages), {}, add_generation_prompt=False))
+
+    def _encode_rendered(self, text: str) -> Tokens:
+        first, *rest = text.split(_BOUNDARY)
+        return self.encode(first) + tuple(token for piece in rest for token in self.encode_within(piece))
 
     def encode(self, text: str) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
@@ -67,7 +74,7 @@ class Chat:
         shown = [token for token in tokens if token not in self._hidden]
         return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
-    def _refuse_huge(self, text: str, limit: int) -> None:
+    def refuse_huge(self, text: str, limit: int) -> None:
         """Raise if `text` is far too long, tokenizing only as much as it takes to see that."""
         size = 8 * limit + 1024
         while size < len(text):
@@ -75,11 +82,11 @@ class Chat:
                 raise overflow(f"The prompt has {len(text):,} characters", limit)
             size *= 2
 
-    def _render(self, request: Request, switches: Mapping[str, Any]) -> str:
+    def _render(self, request: Request, switches: Mapping[str, Any], add_generation_prompt: bool = True) -> str:
         """The prompt's text, in the first layout of which the chat template leaves nothing out."""
 
         def apply(turns: list[Message], **tools: Any) -> str:
-            options = {**switches, **tools, "tokenize": False, "add_generation_prompt": True}
+            options = {**switches, **tools, "tokenize": False, "add_generation_prompt": add_generation_prompt}
             return str(self._tokenizer.apply_chat_template(turns, **options))
 
         messages = request.messages

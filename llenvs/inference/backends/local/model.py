@@ -3,8 +3,9 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -16,6 +17,8 @@ from llenvs.inference.backends.local.readers import RowReader, TreeReader
 from llenvs.inference.errors import FatalError
 from llenvs.inference.types import Request
 from llenvs.runtime.bridge import process_local
+
+M = TypeVar("M")
 
 
 class Model:
@@ -47,22 +50,27 @@ class Model:
 class _Loaded:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.models: WeakValueDictionary[ModelSource, Model] = WeakValueDictionary()
-        self.latest: Model | None = None
+        self.models: WeakValueDictionary[tuple[object, ModelSource], object] = WeakValueDictionary()
+        self.latest: object = None
         """Outlives its backends, since a pool's worker unpickles a new backend for every task."""
 
 
 def load(source: ModelSource) -> Model:
+    return load_once(source, _load)
+
+
+def load_once(source: ModelSource, build: Callable[[ModelSource], M]) -> M:
+    """The process's one `build(source)`, with the source's device and dtype filled in."""
     loaded = process_local(_Loaded)
     with loaded.lock:
         device = _device(source.device)
         source = source._replace(device=str(device), dtype=source.dtype or _default_dtype(device))
-        model = loaded.models.get(source)
+        model = loaded.models.get((build, source))
         if model is None:
             loaded.latest = None
-            model = loaded.models[source] = _load(source)
+            model = loaded.models[build, source] = build(source)
         loaded.latest = model
-        return model
+        return cast(M, model)
 
 
 def _device(name: str | None) -> torch.device:
