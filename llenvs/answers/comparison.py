@@ -1,6 +1,19 @@
-"""Decide whether an answer equals a reference. The reference's type chooses the comparison.
+r"""Decide whether an answer equals a reference. The reference's type chooses the comparison.
 
-No rule looks for the reference somewhere inside the answer, so no answer can cover two different references.
+No rule looks for the reference somewhere inside the answer, so no answer can cover two different references. The value
+may have a lead-in ("She has"), a label ("apples in total") and an explanation ("because"). A correction ("3. Wait, the
+answer is 4") is no second candidate, nor is one value in two forms ("1/2, or 50%"). An answer of over 2,000 characters
+must match word for word. `llenvs/answers/words.toml` lists the words that are understood.
+
+- Numbers are exact rationals, and the answer `3,75` equals `3.75`. `50%` equals `0.5` and `50`.
+- A unit or a label may be left out, but not changed or converted. An unlisted word after a number is its label.
+- "Yes, it is" equals `true`. `4:30 p.m.` equals `16:30`, and `5 January 2024` equals `2024-01-05`.
+- Text may differ in case, a leading article, and a name's accents. Case counts in symbols such as `Aa` and `AA`.
+- Sets and bare lists of numbers or choices have no order, so `1, -2` equals `x = -2 or x = 1`. Nor have items with
+  their own names or units, as in `4 vans, 9 crates`.
+- Tuples, intervals, matrices and lists of words keep their order. `(1, 2]` equals `1 < x \le 2`.
+- An equation may be rearranged, as `y = 2x + 3` is in `2x - y + 3 = 0`. `x = 5` equals `5`, and `2x = 10` does not.
+- Formulas are compared symbolically, so `(x+1)^2` equals `x^2+2x+1`, and `1.414214` is not `\sqrt2`.
 """
 
 import re
@@ -162,6 +175,8 @@ class AnswerComparer:
     def _same_amount(self, given: Quantity, expected: Quantity) -> bool:
         if given.number is None or expected.number is None:
             return is_finished(given, expected, self.question) and same_value(given.amount, expected.amount)
+        if _is_in_dozens(given) and not _is_in_dozens(expected) and self.question.wants_single_items:
+            given = given._replace(number=given.number * 12)
         return _same_number(given, expected) and is_finished(given, expected, self.question)
 
     def _same_items(self, given: Collection, expected: Collection, depth: int) -> bool:
@@ -222,6 +237,10 @@ class AnswerComparer:
 
 def _directions(tokens: Tokens) -> set[int]:
     return {words.DIRECTIONS[token.key] for token in tokens if token.key in words.DIRECTIONS}
+
+
+def _is_in_dozens(quantity: Quantity) -> bool:
+    return any(token.key in ("dozen", "dozens") for token in quantity.label[:1])
 
 
 def _operands(side: Tokens) -> list[str]:

@@ -14,6 +14,11 @@ _DOUBT = re.compile(
     r"(?:[hm]|(?<![a-df-z)}])o)[fhbvm,]*+[^a-mo-w;.]*[^,;.]{0,4}(?:$|[,;.)])"
     r"|[,;.&]e?f?b[nx]$|(?:^e|[,;.&]e?)[nx]bf+$"  # ", but it is 8" and ", but C is right"
 )
+# ", but it is Lyon" and ", though really it's a dog" name something else.
+_CONTRAST = re.compile(
+    rf"{words.any_of(words.LISTS['contrasts'])},? (?:\w+ly )?(?:it|that|the answer) ?(?:is|was|'s)(?: \w+){{1,3}}\W*$",
+    re.I,
+)
 _BREAK = re.compile(r"(?<=.)(?:[-,;.:!—(]+&?|&(?=f)|(?=r))")
 _EXPLANATION = re.compile(
     r"""[fh]*[re](?:.[^,;]|v|\)) # "because it is", "as required"
@@ -62,7 +67,7 @@ def without_explanation(tokens: Tokens) -> Tokens:
         if is_joined or not kinds[:start].strip("fi,") or (kinds[0] in "ie" and match[0] == ","):
             continue
         if is_explanation(tokens[end:]) or ("(" in match[0] and _WORKING.match(kinds, end)):
-            return tokens if is_doubted(tokens[start:]) else tokens[:start]
+            return tokens if is_doubted(tokens[start:]) or _CONTRAST.search(written(tokens[start:])) else tokens[:start]
     return tokens
 
 

@@ -1,4 +1,12 @@
-"""What a question adds to a check: its options, whether order counts, and the formulas that it states."""
+"""What a question adds to a check: its options, whether order counts, and the formulas that it states.
+
+- If it lists lettered options, the right letter, its text or both are paid. A letter with another option's text is not,
+  nor are several options. A lone letter always means the option that it labels.
+- A bare list keeps its order if the question speaks of order ("sort", "the first three") or lists those very numbers,
+  unless it says "any order". To settle it for a row, write the reference as `[1, 2, 3]` or `{1, 2, 3}`.
+- "18 did not attend" gives 18 if the question itself says "not attend".
+- "2 dozen" gives 2 if the question or the reference speaks of dozens, and otherwise 24.
+"""
 
 import re
 from functools import cached_property, lru_cache
@@ -51,6 +59,11 @@ class Question:
         """The kinds of work that it asks for in words."""
         asked = {work for work, pattern in words.REQUESTS.items() if pattern.search(self.text)}
         return asked | {"conversion"} if _CONVERSION.search(self.text) else asked
+
+    @cached_property
+    def wants_single_items(self) -> bool:
+        """Whether it is known not to count in dozens."""
+        return bool(self.text) and "dozen" not in self.text.lower()
 
     def without_echoes(self, answer: Tokens) -> Tokens:
         """`answer` without a denial that is the question's own, as in "18 did not attend", and so denies nothing."""

@@ -212,6 +212,9 @@ $\boxed{7}$, which is impossible. ¦ ¦ 7
 The answer is 7. That is incorrect. ¦ ¦ 7
 The answer is 7, but that is wrong. ¦ ¦ 7
 The answer is definitely not 7. ¦ ¦ 7
+The answer is Paris, but it is Lyon. ¦ ¦ Paris
+Answer: a cat, though really it's a dog ¦ ¦ cat
+The answer is Paris, as it is the capital. ¦ Paris
 The answer is anything but 7. ¦ ¦ 7
 The answer isn't 7. ¦ ¦ 7
 The answer cannot be 7. ¦ ¦ 7
@@ -593,6 +596,9 @@ Find the line through (0, 3) and (1, 5). ¦ y = 2x + 3 ¦ 2x - y + 3 = 0
 Solve $x^2 - 9 < 0$. ¦ (-3, 3) ¦ 3 > x > -3 ¦ x^2 < 9 ‖ -3 \le x \le 3
 In order to win, which numbers must she pick? ¦ 2, 3 ¦ 3, 2
 List the roots in increasing order. ¦ 2, 3 ¦ 2, 3 ¦ 3, 2
+How many eggs are there? ¦ 7 ¦ 7 eggs ¦ 7 dozen ‖ There are 7 dozen eggs.
+How many eggs are there? ¦ 84 ¦ 7 dozen ‖ There are 7 dozen eggs.
+How many dozen eggs are there? ¦ 7 ¦ 7 dozen ‖ There are 7 dozen eggs. ¦ 84
 """
 )
 
