@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := torch==2.13.0
 
-.PHONY: demo test install torch
+.PHONY: demo test reference install torch
 
 demo: $(VENV)/.installed
 	$(BIN)/llenvs run configs/demo.yaml --show --out runs/demo-$$(date +%Y%m%d-%H%M%S)
@@ -15,6 +15,9 @@ test: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+reference: $(VENV)/.installed
+	$(BIN)/python docs/generate.py
 
 install: $(VENV)/.installed
 

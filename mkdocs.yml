@@ -1,54 +1,53 @@
 site_name: llenvs
 strict: true
 theme: {name: readthedocs}
-hooks: [docs/generate.py]
 exclude_docs: "*.py\n__pycache__/"
 validation: {omitted_files: warn, anchors: warn}
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options: {show_root_heading: true, show_source: false, merge_init_into_class: true, heading_level: 3}
 nav:
-  - Quick start: index.md
+  - Install: index.md
   - concepts.md
   - Guides:
-      - training.md
+      - guides/grpo.md
+      - guides/rubrics.md
+      - guides/tool-agent.md
+      - guides/code.md
+      - guides/refinement.md
+      - guides/better-judge.md
+      - guides/extending.md
+  - Tasks:
+      - datasets.md
+      - reasoning-gym.md
+      - answers.md
       - curriculum.md
-      - training-episodes.md
-      - refinement.md
-      - redaction.md
-      - code.md
-      - gymnasium.md
-      - agents.md
-      - environments.md
-      - runs.md
-      - configs.md
-      - server.md
-      - openenv.md
-      - ray.md
-  - Judging:
+  - Judges:
       - judges.md
       - judging-methods.md
+      - reward-models.md
       - local-models.md
       - failures.md
       - speed.md
       - cost.md
-  - Trusting a judge:
+  - Better judges:
       - calibration.md
       - audit.md
+      - improve.md
+      - distill.md
+  - Training:
+      - training.md
+      - server.md
+      - openenv.md
+      - gymnasium.md
+  - Evaluation:
+      - runs.md
+      - configs.md
       - viewer.md
-  - Tasks:
-      - reasoning-gym.md
-      - datasets.md
-      - answers.md
-  - Reference:
-      - config.md
-      - cli.md
-      - api.md
-      - storage.md
       - export.md
+      - ray.md
+  - Reference:
+      - reference/api.md
+      - reference/cli.md
+      - reference/config.md
+      - storage.md
       - limits.md
       - benchmarks.md
       - architecture.md
