@@ -1,4 +1,16 @@
-"""Splitting a model's thinking from its answer, in the formats that reasoning models use."""
+"""Splitting a model's thinking from its answer, in the formats that reasoning models use.
+
+The values of `thinking=` say what counts as thinking. A message's `reasoning_content` always does.
+
+- `auto`: a block in any known format that begins the response, or that the prompt ends by opening. A closing tag with
+  no opening one may or may not end thinking. Checkers then read only what follows it and judges see everything, so that
+  nothing is paid or hidden by mistake, and a warning says so once. A second block is treated in the same way.
+- `opened`: all up to `</think>`, since the chat template opens the block (R1-Distill, Qwen3.5, GLM). A response that
+  never closes it earns nothing.
+- `think`, `mistral`: only a leading `<think>` block, or only a leading `[THINK]` block.
+- `gpt-oss`, `gemma`: only that model's channels.
+- `none`: nothing, so all of the text is the answer.
+"""
 
 import re
 from typing import Literal, NamedTuple, TypeAlias, get_args

@@ -1,4 +1,17 @@
-"""Multiple-choice tasks: read a row's options, find the right one, and letter them for the prompt."""
+"""Multiple-choice tasks: read a row's options, find the right one, and letter them for the prompt.
+
+Options keep the file's order when they are a list, a mapping or one string in `choices`, `options` or `endings` (MMLU,
+ARC, MedQA, MathQA), or one to a column, as in `A`, `option1` or `opa` (C-Eval, WinoGrande, MedMCQA).
+
+They are shuffled when a right answer stands beside wrong ones (GPQA, SciQ), when they have scores (BIG-bench,
+TruthfulQA), and when the answers are texts and the first rows, eight or more, all have the right one in the same place.
+The shuffled order depends only on the question and the options, with "none of the above" last. Options that the
+question already lists are not repeated, and more than 26 are listed without letters.
+
+An answer may be a letter, an option's text or an index, and -1 means none. The whole column decides which: a 0 shows
+that indexes start at 0, and a 4 among four options that they start at 1. If no row decides, the error asks for
+`answer_format`.
+"""
 
 import hashlib
 import math

@@ -1,4 +1,29 @@
-"""Give the columns of some rows their roles, by the names in `known_layouts` and by what the first rows hold."""
+"""Give the columns of some rows their roles, by the names in `known_layouts` and by what the first rows hold.
+
+Names match whatever their case, spaces, hyphens and underscores. Each role has several lists of names, and takes the
+first list that has a column. If two columns are in that list, they must agree in every row, or you must name the one
+that you mean.
+
+- Question: first `question`, `prompt`, `problem`, `instruction`, `query` or `input`; then `messages`, `conversation`,
+  `conversations` or `user_input`.
+- Reference: first `reference`, `reference_answer`, `ground_truth`, `expected_answer`, `correct_answer`, `gold` or
+  `gold_answer`; then `answer`, `answers`, `final_answer`, `answer_key`, `target`, `expected`, `expected_output`,
+  `ideal` or `references`; then `solution`, and rarer names such as verl's `reward_model.ground_truth`. An `output`
+  column, or a `label` column without options, is the reference only if you name it.
+- Context: `context`, `passage`, `article`, `body`, `story`, `paragraphs`, `table` and the like go before the question.
+  Alpaca's `input` goes after its `instruction`.
+- Response, for `llenvs score`: first `response`, `completion`, `model_response`, `model_output`, `model_answer`,
+  `generation`, `prediction` or `reply`; then `output`, and then `answer` if a reference of the first list stands beside
+  it.
+
+`llenvs/adapters/known_layouts.py` has the rarer names, with those of SQuAD, HellaSwag, PIQA, WinoGrande, COPA,
+TriviaQA, HotpotQA, MBPP and others. MT-Bench's `turns` gives its first turn, with the first reference. Columns such as
+`explanation`, `rationale` and SciQ's `support` stay hidden. One that might hold either context or the answer, such as
+`text`, is left out with a warning.
+
+`0` and `false` are references. An empty cell, `null`, NaN and `[]` are not. In a CSV file or a sheet, a JSON list of
+strings holds several accepted answers, while `[1, 4]` stays text.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,13 @@
-"""Tasks from rows: a local file or folder, a Hub data set, a `datasets.Dataset` or a list of dicts."""
+"""Tasks from rows: a local file or folder, a Hub data set, a `datasets.Dataset` or a list of dicts.
+
+A file's name causes no network request, even when the file is missing. A folder is the output of `save_to_disk`, or
+holds files of one format, laid out as on the Hub (`train.jsonl`, `test-1.csv`, `test-2.csv`). If the owner of a Hub
+data set is also a folder here, write `hf://datasets/owner/name`. A data set that has loaded once loads again under
+`HF_HUB_OFFLINE=1`. A `ClassLabel` gives its name, and streaming data sets are refused.
+
+JSON and CSV files from folders and the Hub go through `llenvs.files` too, so `007` stays `007`. The exceptions are
+files in an archive and those whose data set card sets parsing options, which `datasets` reads.
+"""
 
 import os
 import random
@@ -56,7 +65,40 @@ def load(
     comparison: Any = None,
     **layout_options: Any,
 ) -> TaskSource:
-    """The tasks in `name`. Each is checked now, so that none fails mid-training. docs/datasets.md has the options."""
+    r"""Load the tasks in `name`, and check each now so that none fails mid-training.
+
+    Pass these options to `environment_registry.get(name, adapter="huggingface")`, or write them beside the name in
+    YAML.
+
+    Args:
+        config, revision: As in `datasets`.
+        split: A split's name, by default `train` or the only one. Use `size` in place of a slice. A single file or a
+            list is read whole unless you give `train` or `test`. A hash of each question then decides, whatever its
+            case and spacing, so copies stay together, and a row keeps its split when the file grows or other options
+            change. Alpaca's `input` counts as part of the question. A file whose questions all fall on one side is
+            refused.
+        column_names: The names of the columns in a CSV file or sheet that has no header.
+        sheet: Which sheet of a workbook to read. By default it is the one that has rows.
+        size: The most tasks to take.
+        seed: Shuffles the rows before `size` takes the first ones. Two seeds can share rows, so use `split` to hold
+            tasks out.
+        checker: False leaves out the `correctness` signal. Judges still see the reference.
+        extractor, comparison: As in `is_correct`, for the `correctness` signal.
+        question_column: The column of text or of chat turns. A dot reaches into a nested column, as in `question.stem`
+            or `turns.0`. Turns have `role` and `content`, or ShareGPT's `from` and `value`. In a CSV file, put the
+            list's JSON in the cell.
+        answer_column: The reference's column, or False for none.
+        context_columns: The columns to show with the question. False leaves them out, as a search agent needs.
+        choices_column: The column of options, a list with one column for each option, or False for none.
+        answer_format: How an answer names an option: `letter`, `text`, `index0` or `index1`. `verbatim` keeps it as it
+            is.
+        decimal_mark, date_order: `","` or `"."`, and `dmy` or `mdy`, for references such as `1,125` and `03/04/2024`.
+        prompt_template: Builds the whole prompt from columns, as in `"{context}\n\n{question}"`. A list gives one item
+            a line, and `{choices}` gives the options.
+        system_prompt: A first turn for each task that has no system turn.
+        final_turn: What becomes of a chat's closing assistant turn, which usually holds the answer. It is dropped
+            (`drop`, the default), becomes the `reference`, or stays in the prompt as a prefill (`keep`).
+    """
     for option in layout_options:
         check_choice("huggingface option", option, {*(load.__kwdefaults__ or ()), *_LAYOUT_OPTIONS})
     size = None if size is None else check_count("size", size)

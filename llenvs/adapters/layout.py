@@ -192,7 +192,7 @@ def find_layout(
     final_turn: str = "drop",
     answered: bool = True,
 ) -> Layout:
-    """The layout of `rows`, with columns named loosely or left to be inferred. docs/datasets.md has the options.
+    """The layout of `rows`, with columns named loosely or left to be inferred. `huggingface.load` has the options.
 
     `answered` rows hold responses already. No context is inferred for them, since it might be the response, and no
     options are shuffled, since the responses were not written for that order.

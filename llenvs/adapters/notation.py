@@ -1,4 +1,10 @@
-"""Numbers and dates whose meaning depends on the country: `1,125` and `03/04/2024`."""
+"""Numbers and dates whose meaning depends on the country.
+
+In a CSV file with semicolons, the reference `1,125` could be 1.125 or 1125. Another value in its column decides: `2,5`
+shows a decimal comma, and `2.5` a decimal point. In any file, `25/04/2024` shows that `03/04/2024` is 3 April, and both
+`2024-04-03` and the text as typed are then accepted. If nothing decides, the error asks for `decimal_mark` or
+`date_order`.
+"""
 
 import re
 from collections.abc import Callable, Iterator

@@ -51,11 +51,24 @@ def is_correct(
     extractor: str | Extractor = "final",
     comparison: str | Comparison = "auto",
 ) -> bool:
-    """Whether the final answer of `response`, after any thinking, equals `reference` or one of a list of them.
+    """Whether the final answer of `response`, after any thinking, equals `reference`.
 
-    `question` tells the default comparison when a list's order counts, and when an answer only repeats a sum.
-    `extractor(text)` gives the answer or None, and `comparison(answer, reference)` a bool; each may be a built-in's
-    name. An answer that runs out the time limit is wrong. A crash says nothing of the answer, and raises CheckerError.
+    Args:
+        reference: Text, a number, a bool, a date, or a list of accepted answers. If it holds working, such as GSM8K's
+            `#### 35`, its own final answer is used. None, NaN and an empty list raise `InputError`.
+        question: Tells the default comparison the options, when a list's order counts, and when an answer only repeats
+            a sum.
+        extractor: `final` reads any marked answer, or else the conclusion, and `stated` only a marked one. `tags`,
+            `boxed` and `hashes` read that form alone. There are also `last_number` and `whole`. A function takes the
+            text after the thinking, and returns the answer or None.
+        comparison: `auto` goes by the reference's type. `number`, `choice`, `text` and `symbolic` accept that kind
+            alone, and `symbolic` also accepts arithmetic left undone. `exact` wants the same characters, apart from
+            surrounding space. A function takes the answer and one accepted reference as text; a reference such as a
+            dict is passed as it is.
+
+    Raises:
+        CheckerError: The extractor or the comparison crashed, which says nothing of the answer. An answer that only
+            runs out the time limit is wrong.
     """
     for name, text in (("response", response), ("question", question)):
         if not isinstance(text, str):
@@ -68,7 +81,10 @@ def is_correct(
 
 
 def is_checkable(reference: Any) -> bool:
-    """Whether a rule can check a response against `reference`. It cannot for code, a paragraph or no reference."""
+    """Whether a rule can check a response against `reference`. It cannot for code, a paragraph or no reference.
+
+    A paragraph is prose of over 15 words, or of over 8 in several sentences, that states no final answer.
+    """
     if isinstance(reference, str) and _CODE.search(reference) and not re.search(r"\\boxed|<answer>|####", reference):
         return False  # Its `answer = ...` states no answer.
     try:

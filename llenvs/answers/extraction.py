@@ -1,4 +1,13 @@
-"""Find the answer that a response ends on, in time linear in its length."""
+r"""Find the answer that a response ends on, in time linear in its length.
+
+- In `\boxed{}` and `\fbox{}`, braces are balanced up to 12 deep. A last box that never closes leaves no answer.
+- `####` marks an answer, unless it is a Markdown heading.
+- A statement such as "The answer is", `Answer:`, `Antwort:`, `"answer":` or "42 is the answer" is read to the end of
+  its sentence. A remark such as "the answer is correct" replaces nothing.
+- With no mark, a numeric reference is compared with the last number, unless that is asked ("Is it 7?") or supposed
+  ("Let me try 7"). Any other reference is compared with the conclusion: a short last line, an opening choice or yes or
+  no, or the last sentence.
+"""
 
 import re
 from collections.abc import Iterator

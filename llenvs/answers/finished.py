@@ -1,8 +1,12 @@
-"""Whether an answer that has the right value leaves work undone, which a policy could copy from the question.
+r"""Whether an answer that has the right value leaves work undone, which a policy could copy from the question.
 
-Only work that the reference does not also leave counts. Arithmetic, a function and an operator such as a limit or a
-binomial are always unfinished. Any other kind is unfinished if the question asks for it: in words, or by stating a
-formula that already has the reference's value.
+Only work that the reference does not also leave counts.
+
+- Arithmetic, a function and an operator are always unfinished: `6 * 7`, `\log_2 512`, a binomial, a limit.
+- A radical, a fraction to reduce, a power, a factorial, a product to expand and a sum to factor are unfinished if the
+  question asks for that work: in words, or by stating a formula that already has the reference's value.
+- A fraction for a whole number, such as `100/5`, is also unfinished if its numerator is a number of the question.
+- A number in the question's own notation is unfinished if the question asks to convert it.
 """
 
 import re

@@ -30,7 +30,12 @@ def crash_signal(reward: Reward, error: str, control: Callable[[], object]) -> S
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerReward(Reward):
-    """1 if the final answer equals the state's reference, else 0. It gives no feedback, which could leak the answer."""
+    """1 if the final answer equals the state's reference, else 0. It gives no feedback, which could leak the answer.
+
+    `extractor` and `comparison` are those of `is_correct`. Under the default comparison it does not apply to a task
+    whose reference is not checkable. A truncated response must have marked its answer. If the check crashes, the
+    reference is checked against itself: if that works, the response is blamed, and otherwise the signal has failed.
+    """
 
     extractor: str | Extractor = "final"
     comparison: str | Comparison = "auto"
@@ -72,8 +77,10 @@ class AnswerReward(Reward):
 class FormatReward(Reward):
     """1 if, after any thinking, the response marks exactly one answer in `style`, else 0.
 
-    `thinking` also demands a thinking block. `pattern` replaces `style` with a regular expression that the whole
-    response, thinking included, must match.
+    Args:
+        style: `tags`, `boxed` or `hashes`.
+        thinking: Also demand a thinking block. One that the prompt opened counts.
+        pattern: A regular expression that the whole response, thinking included, must match. It replaces `style`.
     """
 
     style: str = "tags"

@@ -112,11 +112,17 @@ def run_limited(function: Callable[..., T], *args: Any, seconds: float = ...) ->
 @overload
 def run_limited(function: str, *args: Any, seconds: float = ...) -> Any: ...
 def run_limited(function: Callable[..., Any] | str, *args: Any, seconds: float = 5.0) -> Any:
-    """`function(*args)` in a worker, killed after `seconds` of processor time or five times that of waiting.
+    """Run `function(*args)` in a worker, and kill it after `seconds` of processor time or five times that of waiting.
 
     `function` is a module's top-level function, or its name as "module:function", which spares this process the import.
     Its module is imported before the clock starts and outlives a kill, so heavy imports belong at that module's top.
-    Raises TimeLimitExceeded past the limit, and CheckerError if the function raises or its process dies.
+
+    There is one worker for each core, at most eight, started on first need. The pool works from any thread, after a
+    fork and inside daemonic processes, and ends with its parent. It bounds time and memory (2 GiB), and is no sandbox.
+
+    Raises:
+        TimeLimitExceeded: The work passed a limit.
+        CheckerError: The function raised, or its process died.
     """
     if not seconds > 0:
         raise InputError(f"The time limit must be above 0 seconds, not {seconds!r}.")

@@ -128,7 +128,13 @@ _CHECKED_ON_LOADING: dict[str, type[BaseJudgeConfig]] = {"pointwise": _Pointwise
 
 
 class JudgeRegistry:
-    """The judge types that `type:` can name: those built in, registered, or in the `llenvs.judges` entry points."""
+    """The judge types that `type:` can name: those built in, registered, or in the `llenvs.judges` entry points.
+
+    A type is any subclass of `Reward`. Its keys are the arguments of its constructor, and of the base classes that its
+    `**options` reach. Their annotations check the values, and go into the JSON Schema that `llenvs init` writes. In
+    YAML, `backend` is `model`, `sampling_params` is `inference`, a reward is a judge's keys or `module:name`, and a
+    function is `module:name`. An argument that YAML cannot express is left out.
+    """
 
     def __init__(self, **built_in: type[Reward]) -> None:
         self._classes: dict[str, Any] = built_in

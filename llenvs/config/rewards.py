@@ -72,10 +72,11 @@ class FunctionConfig(Section):
 
 
 class RewardConfig(FunctionConfig):
-    """A function, a reward class or a reward object, named as `module:name`.
+    """A function, a reward class or a reward object, named as `module:name`. The module may lie beside the config.
 
-    `bounds` are its lowest and highest rewards, which a veto needs. `public_feedback` shows an agent its feedback
-    unredacted.
+    `args` are arguments for the class, or further ones for the function. `name`, `weight` and `reward_type` replace the
+    reward's own. `bounds` are its lowest and highest rewards, which a veto needs. `public_feedback` shows an agent its
+    feedback unredacted. With `threads`, a blocking function runs on that many rows at once.
     """
 
     args: dict[str, Any] = {}

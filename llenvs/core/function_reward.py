@@ -35,7 +35,10 @@ class FunctionReward(Reward):
 
     It may name `question`, `response` (the final answer), `thinking`, `messages` (the response's turns),
     `ground_truth`, `row`, `world` (as a tool episode left it), `state`, `action` and `next_state`. It returns a number,
-    None where it does not apply, or a `Signal`.
+    None where it does not apply, or a `Signal`. An exception in it is raised, and so is a NaN.
+
+    Judges go on while a blocking function runs. Under a sync call it runs in the caller's thread, one row at a time, so
+    it need not be thread-safe and may use signals.
 
     Args:
         threads: Above 1, a blocking function runs on that many rows at once.

@@ -49,7 +49,12 @@ class EnvironmentRegistry:
         tag_columns: str | Sequence[str] = (),
         **options: Any,
     ) -> Environment:
-        """The task set `name`, graded by its own checker and by `extra_rewards`. `options` go to the adapter."""
+        """Make the environment `name`, graded by its own checker and by `extra_rewards`. `options` go to the adapter.
+
+        An environment in which no reward applies to any task is refused when it is stepped or run. If only some tasks
+        have no reward, one log line says how many (an estimate, above 10,000 tasks), and the trainers' data sets leave
+        them out.
+        """
         loaded = self._adapter(adapter).load(name, **options)
         if not isinstance(loaded, Environment):
             return TaskEnvironment(loaded, extra_rewards, log, thinking, tag_columns)

@@ -115,7 +115,11 @@ class Signal:
 
 @dataclass(frozen=True, slots=True)
 class SignalBundle:
-    """Every signal on one response."""
+    """Every signal on one response.
+
+    `total` is their weighted sum, or the floor of a tripped `Veto`. It includes the placeholders of failed signals, so
+    train on `score`, which is None where the bundle has `failed`.
+    """
 
     signals: tuple[Signal, ...] = ()
 

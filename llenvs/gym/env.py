@@ -16,11 +16,22 @@ from llenvs.turns import Message
 
 
 class GymEnv(gymnasium.Env[str, Response]):
-    """Observations are prompts and actions are responses. An action may also be an `Action` or a list of messages.
+    """An llenvs environment as a `gymnasium.Env`. Observations are prompts and actions are responses.
+
+    An action may also be a list of chat messages or an `Action`, whose `truncated` says that the response hit its token
+    limit. `messages` is the latest observation as a chat. `reset()` goes through every task once, in a shuffled order
+    that `reset(seed=...)` fixes and starts again. `close()` closes the llenvs environment.
+
+    An episode of several turns is paid each turn, as the change in its score so far. So its return is what `pay` says,
+    even if `TimeLimit` ends it first. Bad input raises `InputError` and changes nothing. Stepping with no episode under
+    way is also a `ResetNeeded`.
 
     Args:
-        max_failure_rate: `step` raises `JudgeFailureError` once a larger share of the recent judgments have failed.
-        thinking: How the policy marks its thinking. By default the environment's setting.
+        render_mode: `ansi` returns the latest turn as text, and `human` prints it.
+        max_failure_rate: `step` raises `JudgeFailureError` once more than this share of a judge's last 200 judgments
+            have failed, counting from the 20th. A fault that no retry mends, such as a bad key, raises at once. 1 never
+            raises.
+        thinking: How the policy marks its thinking. By default it is the environment's setting.
     """
 
     metadata = {"render_modes": steps.RENDER_MODES, "render_fps": 1}  # noqa: RUF012

@@ -25,11 +25,16 @@ from llenvs.wrappers import shown_feedback
 class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Adds the weighted total of `judge`, which is one reward or several, to the reward of `env`.
 
+    `info` gains `signals`, `scored`, `feedback`, `judge_failed` and `env_reward`.
+
     Args:
-        per: Judge each "step", from the observation and the action, or the whole "episode" at its last step.
+        per: `step` judges each action, given the observation before it. `episode` judges the transcript once, at the
+            last step, with actions as the assistant's turns and observations as the user's. Put any `TimeLimit` inside
+            the wrapper, so that it sees the end.
         task: What the agent is meant to do. It heads the judge's question.
+        observation_to_text, action_to_text: Give the text that the judge reads.
         reference: Gives an episode's reference from the `info` of its reset.
-        max_failure_rate: As for `GymEnv`, like `thinking`.
+        max_failure_rate, thinking: As for `GymEnv`.
     """
 
     def __init__(

@@ -20,12 +20,22 @@ from llenvs.turns import Message
 
 
 class GymVectorEnv(VectorEnv[tuple[str, ...], Sequence[Response], NDArray[Any]]):
-    """All the judge calls of a step are in flight together.
+    """Many episodes of one environment, with all the judge calls of a step in flight together.
+
+    Members draw their tasks from one shuffled pass. In `reset`, `options["task_index"]` is one index for all, one for
+    each group or one for each member. In `info`, `signals`, `scored`, `feedback` and `judge_failed` always describe the
+    step just taken.
+
+    All of Gymnasium's vector wrappers that suit text work. Its observation wrappers refuse the same-step mode, so
+    choose another for them.
 
     Args:
-        group_size: So many neighbouring members get the same tasks. Episodes with one `info["group"]` form a group.
-        autoreset_mode: By default a finished member is reset in the same step, so that no action is discarded.
-        max_failure_rate: As for `GymEnv`, like `thinking`.
+        group_size: So many neighbouring members get the same tasks in the same order. None waits for the others, so
+            episodes of several turns drift apart: collect them by `final_info["group"]`.
+        autoreset_mode: With `SameStep`, a finished member's observation, `task_index`, `turn` and `group` are its next
+            episode's, and `final_obs` and `final_info` hold the finished one's. `NextStep` discards the action after
+            each episode's end. `Disabled` waits for `reset(options={"reset_mask": mask})`.
+        max_failure_rate, thinking: As for `GymEnv`.
     """
 
     def __init__(

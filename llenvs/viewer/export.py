@@ -15,7 +15,11 @@ from llenvs.viewer.snapshot import FAILURES_SHOWN, Snapshot
 
 
 def write_html(run: str | os.PathLike[str], path: str | os.PathLike[str], *, episodes: int = 1000) -> None:
-    """Write the page as one file. Its figures are of the whole run, and it holds `episodes` of each environment."""
+    """Write the page as one file, without the Label tab or the Training tab's groups and menu.
+
+    Its figures are of the whole run. It holds at most `episodes` of each environment in full: a case of each failure,
+    failed episodes, the lowest and highest scores, and an even spread of the rest.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} would not open as a page. Name a .html file.")

@@ -39,9 +39,31 @@ HEADERS = {
 class Viewer:
     """Serves a run at `url` until it is closed. Use it in a `with` block.
 
+    Scores: a failed judgment is counted, and is in no mean and no histogram. A blamed one is in both, with its worst
+    score. The Failures table also counts earlier turns, and the judges inside a panel, cascade or gate. A signal with a
+    negative weight is marked as a penalty, and agrees with the checker when it is high on wrong answers. The checker is
+    the signal named `correctness`, and only its full score counts as right. Search looks in names, questions,
+    responses, rationales and errors, and ignores the case of ASCII letters.
+
+    Training: totals are also plotted by environment and by each label that has at most eight values, and a trainer's
+    evaluations have their own curve. Past 300 steps, each point is the mean of several. A group is flat when two or
+    more responses were scored and all earned the same. An advantage is a response's total less the mean of its group's
+    scored responses. It comes from the logged totals, so it leaves out the trainer's other rewards and its filling of
+    failed rows. Differences are not marked in responses of over 10,000 words, and a group of over 64 shows an even
+    spread.
+
+    Large logs: the page looks for news every two seconds, and pauses three times as long as the last reading took. A
+    log of over 50,000 turns opens with figures from a sample of about 10,000, and the other tabs wait for the exact
+    ones. Past 20,000 episodes, the signs of hacking are read from a sample of whole groups.
+
+    Labels: the first label fixes the run's scale. "Change the scale" removes your labels after asking, and is refused
+    once someone else has labelled the run. A label lapses if its episode is played again and gets another response. The
+    store's `labels` table has `episode`, `rater`, `response`, `value`, `low`, `high` and `time`. Calibrating again
+    against the same labels replaces the report, and one against other labels is kept beside it.
+
     Args:
-        port: Unset: any that is free.
-        rater: Whose labels are given on the page. Unset: the user's login name.
+        port: By default, any that is free.
+        rater: Whose labels are given on the page. By default it is the user's login name.
     """
 
     def __init__(self, run: str | os.PathLike[str], *, port: int = 0, rater: str | None = None) -> None:

@@ -1,4 +1,18 @@
-"""Repair the entries that would punish a right answer, and drop those that have none."""
+"""Repair the entries that would punish a right answer, and draw again for those that have none.
+
+- Any task with an empty reference is drawn again.
+- `codeio` leaves out programs that use files or the clock, crash, or give random output. It asks only for outputs,
+  since checking an input would run a program on model text. With `input_prediction_probability` below 1 it asks for
+  inputs too, and pays only the recorded one.
+- `game_of_life_halting` shows a large board whole, and `intermediate_integration` has its reference worked out.
+- `polynomial_equations` is reworded, since it said to round down where the reference rounds up.
+- `propositional_logic` rules out a copy of a premise. It is drawn again if the premises contradict each other, or lead
+  to nothing short and new.
+- `time_intervals` has its milliseconds corrected, and is drawn again where the reference ignores a time.
+- `jugs` is drawn again where the reference is "No solution", and `tsumego` where its move is not the best capture.
+- Some levels of `caesar_cipher`, `jugs`, `knight_swap`, `modulo_grid`, `propositional_logic`, `rubiks_cube`, `sokoban`
+  and `survo` set options that give no task. They are held to the nearest options that work.
+"""
 
 import re
 from collections.abc import Callable

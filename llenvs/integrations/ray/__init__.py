@@ -5,7 +5,7 @@ from llenvs.errors import MissingExtraError
 try:
     import ray  # noqa: F401
 except ImportError:
-    raise MissingExtraError("Ray is not installed. Run: pip install ray") from None
+    raise MissingExtraError("Ray is not installed. Run: pip install '.[ray]' in a clone") from None
 
 from llenvs.integrations.ray.driver import OnRay
 

@@ -39,7 +39,22 @@ logger = logging.getLogger("llenvs")
 
 @dataclass(frozen=True)
 class OnRay:
-    """Plays a run on Ray, as the `place` of `run` or `score_file`. By default `workers` suits the cluster."""
+    """Plays a run on Ray, as the `place` of `run` or `score_file`. A process that has called `ray.init` keeps its
+    cluster.
+
+    With no embedded model there is one worker for each CPU. With one, there is a worker for each GPU, or else for each
+    node, with as many CPUs as the smallest node has. `workers` sets another number. The run begins with the first
+    worker that starts, and those that an autoscaler adds later join in. Leave a model's `device` unset, since each
+    worker sees only its own GPU.
+
+    A dead worker is started again up to three times, and its unfinished episodes go to whichever workers are alive.
+    They are given the API replies of the first attempt, so nothing is paid for twice. A worker's fourth death, or an
+    exception in a reward, stops the run, which can be resumed.
+
+    Rewards are pickled, and a backend that your reward's module builds for itself on a worker is outside the shared
+    limits. What workers print goes to Ray's log folder, and this package's warnings reach the driver. A `budget` cannot
+    cover an embedded model that has `prices`.
+    """
 
     workers: int | None = None
 

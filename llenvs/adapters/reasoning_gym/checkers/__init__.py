@@ -1,4 +1,21 @@
-"""Which checker decides each dataset. Every scorer of the library that is used here has been read."""
+"""Which checker decides each dataset. Every scorer of the library that is used here has been read.
+
+- A number must have the same value, as `16.0` and `16 legs` do, and be worked out, as `32/2` is not. A rounded number
+  must be rounded as the question asks, with ties going either way.
+- Words may have any case, unless case is the task. Lists and grids may be lines or nested lists.
+- `countdown` and `puzzle24` take any arithmetic that uses each given number once.
+- An integral is any formula whose slope is the integrand, checked to 50 digits at up to five points. A polynomial
+  product must be multiplied out.
+- A move puzzle takes any legal solution, and needs the shortest only where the question asks for it.
+- `propositional_logic` takes any statement that the premises entail, unless it is a tautology or has a part that is
+  equivalent to a premise.
+
+Nine of the library's scorers pass the answer to `eval` or to sympy's `parse_expr`, and those are never called. Formulas
+are worked out from their syntax tree, with bounds on every power. An answer is wrong unread if it has over 20,000
+characters and is over ten times as long as the reference. The limit is 5,000 characters for a formula, 500 for a
+proposition and 1,000 moves for a cube. A malformed answer is wrong, and a checker's own crash follows the rule for
+blame.
+"""
 
 from llenvs.adapters.reasoning_gym.checkers import algebra, logic, puzzles, quantities, texts
 from llenvs.adapters.reasoning_gym.checkers.problem import Checker, Problem
