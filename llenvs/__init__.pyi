@@ -27,6 +27,7 @@ from .core.judge import JudgePanel as JudgePanel
 from .core.judge import JudgePromptTemplate as JudgePromptTemplate
 from .core.judge import JudgeReward as JudgeReward
 from .core.judge import PairwiseJudge as PairwiseJudge
+from .core.judge import RewardModel as RewardModel
 from .core.judge import RubricJudge as RubricJudge
 from .core.judge import StepJudge as StepJudge
 from .core.judge import TrajectoryJudge as TrajectoryJudge

@@ -1,8 +1,16 @@
-"""A chat model with random weights, built in a moment and with no download."""
+"""Chat models and classifiers with random weights, built in a moment and with no download."""
+
+import string
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    BertTokenizer,
+    PreTrainedTokenizerFast,
+)
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 CHATML = TURNS + "{{ '<|im_start|>assistant\n' }}"
@@ -24,7 +32,7 @@ def build_tokenizer(template=CHATML, *, sentencepiece=False):
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>", chat_template=template)
 
 
-def save_tiny_model(folder, kind="llama", *, tokenizer=None, edit=None, **settings):
+def save_tiny_model(folder, kind="llama", *, tokenizer=None, edit=None, auto=AutoModelForCausalLM, **settings):
     """Saves the model in `folder`, after `edit(network, tokenizer)`, and returns the folder's name."""
     tokenizer = tokenizer or build_tokenizer()
     shape = {
@@ -43,9 +51,26 @@ def save_tiny_model(folder, kind="llama", *, tokenizer=None, edit=None, **settin
     }
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        network = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **(shape | settings)))
+        network = auto.from_config(AutoConfig.for_model(kind, **(shape | settings)))
         if edit:
             edit(network, tokenizer)
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def build_pair_tokenizer():
+    """A tokenizer like BERT's, with one token for each character."""
+    characters = [*string.ascii_lowercase, *string.digits, *string.punctuation]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *characters, *(f"##{each}" for each in characters)]
+    return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+
+
+def save_tiny_classifier(folder, kind="bert", *, tokenizer=None, **settings):
+    """Saves a sequence classifier with one label. A "llama" has a chat template, and the rest take text pairs."""
+    tokenizer = tokenizer or (build_tokenizer() if kind == "llama" else build_pair_tokenizer())
+    shape = {"num_labels": 1} if "id2label" not in settings else {}
+    shape |= {"pad_token_id": tokenizer.pad_token_id, "max_position_embeddings": 256}
+    return save_tiny_model(
+        folder, kind, tokenizer=tokenizer, auto=AutoModelForSequenceClassification, **shape | settings
+    )

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Secret
 from llenvs.config.section import NameOrPath, Section
 from llenvs.errors import InputError, check_choice
 from llenvs.inference import Backend, Budget, Prices, SamplingParams
+from llenvs.inference.backends.classifier import classifier_backend
 from llenvs.inference.dispatcher import Traffic
 
 _LOCAL_KEYS = ("device", "dtype", "batch_size", "batch_tokens", "max_context")
@@ -83,12 +84,16 @@ class ModelConfig(Section):
                 raise InputError(f"{key} does not apply to the {self.backend} backend. Leave it out.")
         return self
 
-    def build(self, budget: Budget | None = None) -> Backend:
+    def _arguments(self) -> dict[str, Any]:
         arguments = {name: value for name, value in self if value is not None and name not in ("backend", "options")}
         if self.api_key is not None:
             arguments["api_key"] = self.api_key.get_secret_value()
         if self.prices is not None:
             arguments["prices"] = Prices(**dict(self.prices))
+        return arguments
+
+    def build(self, budget: Budget | None = None) -> Backend:
+        arguments = self._arguments()
         if self.backend == "local":
             arguments = {name: value for name, value in arguments.items() if name not in _TRAFFIC_KEYS}
             arguments.setdefault("batch_size", self.max_concurrency)
@@ -96,6 +101,16 @@ class ModelConfig(Section):
             arguments["budget"] = budget
         backend: Backend = entry_points(group="llenvs.backends")[self.backend].load()(**arguments, **self.options)
         return backend
+
+
+class ClassifierConfig(ModelConfig):
+    """The keys of a `reward_model` judge that describe its model."""
+
+    label: int | str | None = None
+    tokenizer: NameOrPath | None = None
+
+    def build(self, budget: Budget | None = None) -> Backend:
+        return classifier_backend(**self._arguments(), budget=budget if self.prices else None)
 
 
 class Backends:

@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from llenvs.config.backends import Backends, InferenceConfig, ModelConfig
+from llenvs.config.backends import Backends, ClassifierConfig, InferenceConfig, ModelConfig
 from llenvs.config.rewards import FunctionConfig, RewardConfig
 from llenvs.config.section import Section, check_misspellings, folder_of
 from llenvs.config.signatures import fields_for, options_of
@@ -32,6 +32,7 @@ from llenvs.core.judge import (
     JudgePanel,
     JudgeReward,
     PairwiseJudge,
+    RewardModel,
     RubricJudge,
     StepJudge,
     TrajectoryJudge,
@@ -56,6 +57,8 @@ class BaseJudgeConfig(Section):
 
     judge_class: ClassVar[type[Reward]]
     operational: ClassVar = frozenset({"deadline", "log", "cache"})
+    excluded_keys: ClassVar[frozenset[str]] = frozenset()
+    """Keys of the base classes' constructors that this type does not take."""
 
     if TYPE_CHECKING:  # `_section_for` adds the fields.
         type: str
@@ -69,10 +72,13 @@ class BaseJudgeConfig(Section):
         setting = folder_of(info) / Path(given).expanduser() if isinstance(given, str) else given
         return Calibration.of(setting).as_values() if isinstance(given, str | dict) else given
 
+    def _arguments(self, backends: Backends) -> dict[str, Any]:
+        given = self.given()
+        keys = {argument: _KEY_OF_ARGUMENT.get(argument, argument) for argument in options_of(self.judge_class)}
+        return {argument: _built(given[key], backends) for argument, key in keys.items() if key in given}
+
     def build(self, backends: Backends) -> Reward:
-        given, options = self.given(), options_of(self.judge_class)
-        keys = {argument: _KEY_OF_ARGUMENT.get(argument, argument) for argument in options}
-        arguments = {argument: _built(given[key], backends) for argument, key in keys.items() if key in given}
+        arguments, options = self._arguments(backends), options_of(self.judge_class)
         log = self.gate and arguments.pop("log", None)  # The gate's log also has the responses that it skips.
         judge = self.judge_class(**arguments)
         if "name" not in options:
@@ -124,7 +130,31 @@ class _RubricConfig(BaseJudgeConfig):
         return criteria
 
 
-_CHECKED_ON_LOADING: dict[str, type[BaseJudgeConfig]] = {"pointwise": _PointwiseConfig, "rubric": _RubricConfig}
+_CLASSIFIER_FIELDS: dict[str, Any] = {
+    key: (field.annotation, field)
+    for key, field in ClassifierConfig.model_fields.items()
+    if key not in ("backend", "options", "cache")
+}
+
+
+class _RewardModelConfig(create_model("_Classifier", __base__=BaseJudgeConfig, **_CLASSIFIER_FIELDS)):  # type: ignore[misc]
+    """The model's keys stand beside the judge's, as they do in the constructor."""
+
+    operational: ClassVar = BaseJudgeConfig.operational | ModelConfig.operational
+    excluded_keys: ClassVar = frozenset({"inference", "samples"})
+
+    def _arguments(self, backends: Backends) -> dict[str, Any]:
+        given = self.given()
+        keys = {key: given.pop(key) for key in _CLASSIFIER_FIELDS if key in given}
+        model = ClassifierConfig.model_construct(backend="served" if self.base_url else "local", **keys)
+        return {"model": backends.get(model)} | {key: given[key] for key in given if key not in ("type", "gate")}
+
+
+_CHECKED_ON_LOADING: dict[str, type[BaseJudgeConfig]] = {
+    "pointwise": _PointwiseConfig,
+    "rubric": _RubricConfig,
+    "reward_model": _RewardModelConfig,
+}
 
 
 class JudgeRegistry:
@@ -170,6 +200,7 @@ judge_registry = JudgeRegistry(
     pairwise=PairwiseJudge,
     group=GroupJudge,
     rubric=RubricJudge,
+    reward_model=RewardModel,
     panel=JudgePanel,
     cascade=JudgeCascade,
 )
@@ -223,7 +254,7 @@ def _section_for(name: str, judge_class: Any) -> type[BaseJudgeConfig]:
         "JudgeConfig" if name == "pointwise" else f"{name.title().replace('_', '').replace('-', '')}Config",
         __base__=base,
         __doc__=f"The arguments of `{judge_class.__name__}`.",
-        **{key: field for key, field in fields.items() if key not in base.model_fields},
+        **{key: field for key, field in fields.items() if key not in (*base.model_fields, *base.excluded_keys)},
     )
     section.judge_class = judge_class
     return section

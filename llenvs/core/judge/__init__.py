@@ -9,6 +9,7 @@ from llenvs.core.judge.methods.group import GroupJudge
 from llenvs.core.judge.methods.pairwise import PairwiseJudge
 from llenvs.core.judge.methods.panel import JudgePanel
 from llenvs.core.judge.methods.pointwise import JudgeReward
+from llenvs.core.judge.methods.reward_model import RewardModel
 from llenvs.core.judge.methods.rubric import RubricJudge
 from llenvs.core.judge.methods.steps import StepJudge
 from llenvs.core.judge.methods.trajectory import TrajectoryJudge
@@ -30,6 +31,7 @@ __all__ = [
     "JudgeReward",
     "ModelJudge",
     "PairwiseJudge",
+    "RewardModel",
     "RubricJudge",
     "StepJudge",
     "TrajectoryJudge",

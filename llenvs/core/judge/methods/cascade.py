@@ -1,6 +1,7 @@
 """Cheap judges first, and costlier ones only for what those leave open."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from llenvs.core.adapted import RewardLike
 from llenvs.core.groups import groups_of
 from llenvs.core.judge.methods.composite import Composite, as_members, describe, positive_weights
 from llenvs.core.judge.methods.group import GroupJudge
+from llenvs.core.judge.methods.reward_model import RewardModel
 from llenvs.core.reward import Reward, compute_signals, walk
 from llenvs.core.signal import Signal
 from llenvs.core.state import Transition
@@ -22,7 +24,8 @@ WIDEST_AGREEMENT = 0.5
 class JudgeCascade(Composite):
     """Passes a response to the next stage when this one fails, does not apply, or is unsure.
 
-    A response that a stage blames gets the worst score, or it could choose its judge by breaking the others.
+    A response that a stage blames gets the worst score, or it could choose its judge by breaking the others. A
+    `RewardModel` is the exception: what is too long for it goes on, since a small model reads only short inputs.
 
     Args:
         unsure: The rewards that leave a stage unsure, as `(low, high)` on a scale of 0 to 1 with both ends included;
@@ -67,13 +70,13 @@ class JudgeCascade(Composite):
             for row, signal in zip(rows, await compute_signals(stage, [transitions[row] for row in rows]), strict=True):
                 trails[row].append(signal)
             if number < len(self._rules):
-                going_on = [[row for row in unit if not _ends_here(trails[row][-1])] for unit in units]
+                going_on = [[row for row in unit if not _ends_here(stage, trails[row][-1])] for unit in units]
                 units = [unit for unit in going_on if any(self._is_open(number, trails[row][-1]) for row in unit)]
         return [self._outcome(trail) for trail in trails]
 
     def _is_open(self, number: int, signal: Signal) -> bool:
         stage, rule = self.stages[number], self._rules[number]
-        if (span := self._span(stage, signal)) is None:
+        if (span := self._span(stage, signal)) is None or _is_beyond(stage, signal):
             return True
         if callable(rule):
             return rule(signal)
@@ -86,16 +89,30 @@ class JudgeCascade(Composite):
         applied = [number for number, signal in enumerate(trail) if signal.failed or signal.reward is not None]
         number = applied[-1] if applied else len(trail) - 1
         signal = trail[number]
+        earlier = zip(self.stages, trail[:number], strict=False)
+        trail = [_passed_over(each) if _is_beyond(stage, each) else each for stage, each in earlier] + [*trail[number:]]
         metadata = {"stages": describe(trail), "stage": number, "escalated": len(trail) > 1}
         # With the missing verdict it might have gone on, to any score.
-        cut_short = number < len(self._rules) and not signal.failed and _ends_here(signal)
+        cut_short = number < len(self._rules) and not signal.failed and _ends_here(self.stages[number], signal)
         return self._conclude(
             signal, self.score_bounds if cut_short else self._span(self.stages[number], signal), trail, metadata
         )
 
 
-def _ends_here(signal: Signal) -> bool:
+def _is_beyond(stage: Reward, signal: Signal) -> bool:
+    """Whether the stage is a reward model that could not read the response."""
+    return signal.blamed and isinstance(stage, RewardModel)
+
+
+def _passed_over(signal: Signal) -> Signal:
+    """A blamed signal as not applicable, so that it closes no gate and stops no job once a later stage has judged."""
+    return replace(signal, reward=None, feedback=None, blamed=False, error=None, span=None)
+
+
+def _ends_here(stage: Reward, signal: Signal) -> bool:
     """Whether the response itself, and no fault of the stage, left it without a whole verdict."""
+    if _is_beyond(stage, signal):
+        return False
     return signal.masked or signal.span is not None or (signal.any_blamed and not signal.failed)
 
 
