@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from llenvs.inference.health import FATAL_REPLIES_TO_GIVE_UP, Health
 from llenvs.inference.hedging import Hedger
 from llenvs.inference.limiter import Lane, Pace
 from llenvs.inference.types import Completion, Request, SamplingParams
-from llenvs.runtime.backoff import backoff
+from llenvs.runtime.backoff import backoff, random_share
 from llenvs.runtime.context import CallContext
 
 DEFAULT_TIMEOUT = 600.0
@@ -38,8 +37,6 @@ PROBE = Request([{"role": "user", "content": "ping"}], SamplingParams(temperatur
 
 Send: TypeAlias = Callable[[Endpoint, Request, Bill | None], Awaitable[Completion]]
 """Makes one attempt, and charges it to the bill if there is one."""
-
-_random = random.SystemRandom()  # Leaves the user's seeded generator alone, and differs after a fork.
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,7 +213,7 @@ class Dispatcher:
 
     def _emptiest(self) -> Endpoint:
         now = time.monotonic()
-        return min(self._endpoints, key=lambda each: (each.avoid_until > now, each.limiter.fullness, _random.random()))
+        return min(self._endpoints, key=lambda each: (each.avoid_until > now, each.limiter.fullness, random_share()))
 
     async def _error_from(self, endpoint: Endpoint, probe: Request) -> Exception | None:
         try:

@@ -1,73 +1,141 @@
-"""Sending HTTP requests over the process's one pool of connections."""
+"""Sending HTTP requests over the process's one pool of connections.
+
+aiohttp's connector supplies the pool, DNS, TLS and proxy tunnels, and its protocol parses and decompresses replies.
+Its `ClientSession` is left out: it prepares the same URL and headers anew for every call, which triples the cost.
+"""
 
 import errno
+import os
 import ssl
 import urllib.request
 from collections.abc import Mapping
-from typing import Any
+from functools import cache, cached_property
+from typing import TypeAlias
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
+from llenvs.errors import InputError
 from llenvs.inference.errors import BackendError, FatalError, OverloadedError, TransientError, UnreachableError
-from llenvs.runtime.bridge import at_exit, process_local
+from llenvs.runtime.bridge import PerProcess, at_exit, process_local
 
 CONNECT_TIMEOUT = 10.0
+MOST_REDIRECTS = 10
+PUBLIC_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
+"""The headers that any server may see. Every other may hold a secret."""
+
+Reply: TypeAlias = tuple[int, Mapping[str, str], bytes]
+"""A status, headers and content."""
 
 
-class Body(aiohttp.BytesPayload):
+class Body:
     """A request's body that knows whether it reached a connection."""
 
     sent = False
 
-    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
-        self.sent = True
-        await super().write_with_length(writer, content_length)
+    def __init__(self, content: bytes) -> None:
+        self.content = content
 
 
 class Route:
     """One URL with its headers, proxy and certificates, all worked out once."""
 
     def __init__(self, url: URL, headers: Mapping[str, str], max_reply_mb: int = 256) -> None:
+        for name, value in headers.items():
+            if {*name, *value} & {"\r", "\n", "\0"}:
+                raise InputError(f"The header {name!r} holds a line break or a NUL. Remove it.")
         self._url, self._max_reply_mb = url, max_reply_mb
         self._name = str(url.origin())
         self.headers = CIMultiDict(headers)
-        self._ssl = ssl.create_default_context() if url.scheme == "https" else True
+        self._ssl = _tls_context() if url.scheme == "https" else True
         proxies = {} if urllib.request.proxy_bypass(url.host_port_subcomponent or "") else urllib.request.getproxies()
         proxy = proxies.get(url.scheme) or proxies.get("all")
-        self._proxy = proxy and URL(proxy if "://" in proxy else f"http://{proxy}")
+        self._proxy = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT)
+        self._prepared: PerProcess[dict[str, _PreparedRequest]] = PerProcess(dict)
 
-    async def request(self, method: str, body: bytes | Body | None = None) -> tuple[int, Mapping[str, str], bytes]:
-        """The reply's status, headers and content."""
+    async def request(self, method: str, body: bytes | Body | None = None, redirects: int = MOST_REDIRECTS) -> Reply:
+        """Send a request, following at most so many `redirects`. Call it on the background loop."""
+        body = body if isinstance(body, Body) else Body(body or b"")
+        prepared = self._prepared.get().get(method) or self._prepare(method)
         try:
-            response = await process_local(_session).request(
-                method, self._url, data=body, headers=self.headers, proxy=self._proxy, ssl=self._ssl
-            )
-            size = response.content_length
-            if size is not None and size <= self._max_reply_mb << 20 and "Content-Encoding" not in response.headers:
-                return response.status, response.headers, await response.read()  # Frees the connection however it ends.
-            async with response:
-                return response.status, response.headers, await self._read_within_limit(response)
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise FatalError(f"{error}. Point SSL_CERT_FILE at the certificate's authority.") from None
-        except aiohttp.ConnectionTimeoutError:
-            raise UnreachableError(f"{self._name} took no connection within {CONNECT_TIMEOUT:g} s.") from None
-        except aiohttp.ClientPayloadError:
-            raise UnreachableError(f"The reply from {self._name} was cut short.") from None
-        except aiohttp.ClientResponseError as error:  # Its own text holds the proxy's password.
-            raise TransientError(f"{self._name} gave a bad response: {error.status} {error.message}") from None
-        except (aiohttp.ClientError, OSError) as error:
-            kind = OverloadedError if getattr(error, "errno", None) == errno.EMFILE else UnreachableError
-            raise kind(f"No connection to {self._name}: {error or type(error).__name__}") from None
+            connection = await process_local(_connector).connect(prepared, [], self._timeout)
+            protocol = connection.protocol
+            assert protocol is not None and protocol.transport is not None
+            try:
+                protocol.set_response_params(read_until_eof=True, skip_payload=method == "HEAD")
+                protocol.transport.write(b"%b%d\r\n\r\n%b" % (prepared.head, len(body.content), body.content))
+                body.sent = True
+                status, headers, content = await self._read(protocol)
+            except BaseException:
+                protocol.abort()  # The server then stops working on the request.
+                connection.close()
+                raise
+            connection.release()
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+            raise self._classify(error) from None
+        if status not in (301, 302, 303, 307, 308) or "Location" not in headers:
+            return status, headers, content
+        route = self._redirected(headers["Location"], redirects)
+        return await route.request(*((method, body) if status >= 307 else ("GET", None)), redirects - 1)
 
-    async def _read_within_limit(self, response: aiohttp.ClientResponse) -> bytes:
-        content = bytearray()
-        async for chunk in response.content.iter_any():
-            content += chunk
-            if max(len(content), response.content_length or 0) > self._max_reply_mb << 20:
+    def _prepare(self, method: str) -> "_PreparedRequest":
+        request = _PreparedRequest(method, self._url, headers=self.headers, proxy=self._proxy, ssl=self._ssl)
+        return self._prepared.get().setdefault(method, request)
+
+    async def _read(self, protocol: ResponseHandler) -> Reply:
+        message, stream = await protocol.read()
+        while 100 <= message.code < 200:  # An interim reply, such as 102 Processing.
+            message, stream = await protocol.read()
+        chunks, size, declared = [], 0, int(message.headers.get("Content-Length", 0))
+        while chunk := await stream.readany():
+            chunks.append(chunk)
+            size += len(chunk)
+            if max(size, declared) > self._max_reply_mb << 20:
                 raise too_large(self._name, self._max_reply_mb)
-        return bytes(content)
+        return message.code, message.headers, b"".join(chunks)
+
+    def _redirected(self, location: str, redirects_left: int) -> "Route":
+        """The route that a redirect names. Another server gets only the public headers."""
+        try:
+            url = self._url.join(URL(location)).with_user(None)
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise UnreachableError(f"{self._name} redirects to an address that is not HTTP.")
+        if not redirects_left:
+            raise TransientError(f"{self._name} redirects more than {MOST_REDIRECTS} times.")
+        same_server = url.origin() == self._url.origin()
+        headers = {name: value for name, value in self.headers.items() if same_server or name.lower() in PUBLIC_HEADERS}
+        return Route(url, headers, self._max_reply_mb)
+
+    def _classify(self, error: Exception) -> BackendError:
+        match error:
+            case aiohttp.ClientConnectorCertificateError():
+                return FatalError(f"{error}. Point SSL_CERT_FILE at the certificate's authority.")
+            case TimeoutError():
+                return UnreachableError(f"{self._name} took no connection within {CONNECT_TIMEOUT:g} s.")
+            case aiohttp.ClientPayloadError():
+                return UnreachableError(f"The reply from {self._name} was cut short.")
+            case aiohttp.ClientResponseError(status=status) | HttpProcessingError(code=status):
+                # Not the error's own text, which holds the proxy's password.
+                return TransientError(f"{self._name} gave a bad response: {status} {error.message}")
+        kind = OverloadedError if getattr(error, "errno", None) == errno.EMFILE else UnreachableError
+        return kind(f"No connection to {self._name}: {str(error) or type(error).__name__}")
+
+
+class _PreparedRequest(aiohttp.ClientRequest):
+    """What all the requests of one route and method share."""
+
+    @cached_property
+    def head(self) -> bytes:
+        """The request up to the value of Content-Length. Read it after connecting, which adds a proxy's password."""
+        target = self.url if self.proxy and not self.is_ssl() else self.url.raw_path_qs
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items() if name != "Content-Length")
+        return f"{self.method} {target} HTTP/1.1\r\n{headers}Content-Length: ".encode()
 
 
 def too_large(server: str, limit_mb: int) -> BackendError:
@@ -76,11 +144,18 @@ def too_large(server: str, limit_mb: int) -> BackendError:
     )
 
 
-def _session() -> aiohttp.ClientSession:
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
-    at_exit(session.close)
-    return session
+def _tls_context() -> ssl.SSLContext:
+    """The context that trusts the certificates of the system, or of SSL_CERT_FILE and SSL_CERT_DIR."""
+    paths = ssl.get_default_verify_paths()
+    return _load_certificates(paths.cafile, paths.capath, paths.cafile and os.stat(paths.cafile).st_mtime_ns)
+
+
+@cache
+def _load_certificates(*cache_key: object) -> ssl.SSLContext:
+    return ssl.create_default_context()  # Takes 25 ms.
+
+
+def _connector() -> aiohttp.TCPConnector:
+    connector = aiohttp.TCPConnector(limit=0)
+    at_exit(connector.close)
+    return connector

@@ -9,21 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from yarl import URL
 
 from llenvs.inference.backend import Bill
 from llenvs.inference.backends.api.credentials import Provider
 from llenvs.inference.errors import BackendError, FatalError, UnreachableError
-from llenvs.inference.http import Body, Route, too_large
+from llenvs.inference.http import Body, Reply, Route, too_large
 from llenvs.runtime.bridge import PerProcess, process_local
 from llenvs.text import to_json
 
 MAX_REPLY_MB = 64  # Twenty logprobs for each of 32,000 tokens fit.
-
-Reply: TypeAlias = tuple[int, Mapping[str, str], bytes]
-"""A status, headers and content."""
 
 
 class DirectConnection:

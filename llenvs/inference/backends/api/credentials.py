@@ -4,13 +4,13 @@ import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from yarl import URL
 
 from llenvs.errors import InputError
-
-_PROTOCOL_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
+from llenvs.inference.http import PUBLIC_HEADERS
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,28 @@ class Provider:
             raise InputError("The API key holds a character that no key has. Copy it again.")
         return key or None
 
-    def client(self, url: str, api_key: str | None, api_key_env: str | None) -> Any:
+    def client(self, url: str, api_key: str | None, api_key_env: str | None, http_client: Any = None) -> Any:
+        """The SDK's client for `url`, with only the key and the headers that may go there."""
         client_class = getattr(sdk := importlib.import_module(self.sdk), self.client_class)
         key = self.key(url, api_key, api_key_env)
         headers = {} if key else {"Authorization": sdk.Omit()}
         if not self._is_home(url):  # Headers that the SDK takes from the environment are private, like the key.
-            with client_class(base_url=url, api_key="none") as plain:
-                headers = {name: sdk.Omit() for name in plain.default_headers if name.lower() not in _PROTOCOL_HEADERS}
+            plain = client_class(base_url=url, api_key="none", http_client=_idle_http_client(self.sdk))
+            headers = {name: sdk.Omit() for name in plain.default_headers if name.lower() not in PUBLIC_HEADERS}
             headers["Authorization"] = f"Bearer {key}" if key else sdk.Omit()
-        return client_class(base_url=url, api_key=key or "none", default_headers=headers)
+        return client_class(base_url=url, api_key=key or "none", default_headers=headers, http_client=http_client)
 
     def headers(self, url: str, api_key: str | None, api_key_env: str | None) -> dict[str, str]:
         """What the SDK would send, less its telemetry."""
-        with self.client(url, api_key, api_key_env) as client:
-            headers = {**client.auth_headers, **client.default_headers}
+        client = self.client(url, api_key, api_key_env, _idle_http_client(self.sdk))
+        headers = {**client.auth_headers, **client.default_headers}
         return {n: v for n, v in headers.items() if isinstance(v, str) and not n.lower().startswith("x-stainless")}
 
     def _is_home(self, url: str) -> bool:
         return url in (self.home, self.default_url)
+
+
+@cache
+def _idle_http_client(sdk: str) -> Any:
+    """One HTTP client for all the SDK clients that are only asked for their headers. Making one takes 25 ms."""
+    return importlib.import_module(sdk).DefaultHttpxClient()
