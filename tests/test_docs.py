@@ -1,60 +1,124 @@
-"""Every snippet in the manual runs, and so do the starter configs and the examples. The GRPO one has its own test."""
+"""Every snippet in the manual runs, and so do the starter configs and the examples. The GRPO one has its own test.
+
+A page's blocks run in order in an empty folder, so a command can use what an earlier block wrote. A block whose first
+line is a comment such as `# judge.yaml` is saved under that name. tests/manual has the rules for commands, and the
+stand-ins for models and for the reader's own files.
+"""
 
 import json
+import os
 import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jsonschema
 import pytest
+import typer
 import yaml
 
 import llenvs
 from llenvs.config import load_config
 from llenvs.config.starter import write_starter
+from llenvs.inference.backends import local
 from llenvs.runs import run
-from llenvs.testing import JudgeServer, ScriptedBackend
 from tests.judges.stand_ins import any_form
+from tests.manual.pages import GUIDES, PAGES, ROOT, blocks, page_name
+from tests.manual.shell import Shell
+from tests.manual.stand_ins import ScriptedLocalBackend, shrink_trainer, supply
+from tests.runs.batch_server import BatchServer
 
-ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-
-
-def snippets(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
+PARSERS = {"text": str, "json": json.loads, "toml": tomllib.loads}
+NEEDS_ANOTHER_VENV = {"openenv.md"}
+"""Pages whose `py` blocks import a package that cannot be installed beside the tests' own. They are only compiled."""
 
 
 @pytest.fixture(autouse=True)
-def stand_ins(tmp_path, monkeypatch):
+def providers(tmp_path, monkeypatch):
     """Both providers are a loopback server, and the embedded model is a script."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(llenvs, "LocalBackend", lambda *_, **__: ScriptedBackend(any_form), raising=False)
-    with JudgeServer(any_form) as server:
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(llenvs, "LocalBackend", ScriptedLocalBackend, raising=False)
+    monkeypatch.setattr(local, "LocalBackend", ScriptedLocalBackend)
+    monkeypatch.setattr(llenvs.environment_registry, "_registered", dict(llenvs.environment_registry._registered))
+    with BatchServer(lambda prompt, body: any_form(prompt)) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.anthropic_url)
-        yield
-    llenvs.environment_registry._registered.pop("arithmetic", None)
+        yield server
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name)
-def test_python_snippets(page, caplog):
+@pytest.mark.parametrize("guide", GUIDES, ids=page_name)
+def test_a_guides_first_program_prints_what_the_guide_says(guide):
+    """It runs as written, in a process of its own, with no stand-in and no other file."""
+    found = blocks(guide)
+    first = [block.language for block in found].index("python")
+    program, printed = found[first : first + 2]
+    assert printed.language == "text"
+    if re.search(r"LocalBackend\(|HuggingFaceTB/", program.text) and not os.environ.get("LLENVS_SLOW"):
+        pytest.skip("It needs a real model, and LLENVS_SLOW is not set")
+    Path("program.py").write_text(program.text, "utf-8")
+    variables = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, env=variables)
+    assert (done.returncode, done.stdout) == (0, printed.text), done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=page_name)
+def test_a_pages_snippets_run_in_order(page, providers, caplog, monkeypatch, tmp_path_factory):
+    if any(re.search(r"^from trl import", block.text, re.M) for block in blocks(page)):
+        pytest.importorskip("trl")
+        shrink_trainer(monkeypatch, tmp_path_factory.mktemp("policy"))
     names = {"__name__": "__main__"}
-    for snippet in snippets(page, "python"):
-        exec(compile(snippet, page.name, "exec"), names)
+    with Shell(providers.anthropic_url) as shell:
+        for language, text in blocks(page):
+            if named := re.match(r"# (\w+\.(?:yaml|py))\b", text):
+                Path(named[1]).write_text(text, "utf-8")
+            if language == "python":
+                exec(compile(text, page.name, "exec"), names)
+            elif language == "yaml":
+                check_config(text)
+            elif language in ("sh", "bash", "console"):
+                shell.run(text)
+            elif language == "py" and page.name in NEEDS_ANOTHER_VENV:
+                compile(text, page.name, "exec")
+            else:
+                assert language in PARSERS, f"No rule says how to test a block marked {language!r}."
+                PARSERS[language](text)
     assert "no verdict" not in caplog.text or page.name == "judging-methods.md"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "yaml")], ids=lambda page: page.name)
-def test_yaml_snippets(page):
-    Path("tasks.csv").write_text("question,answer\n2 + 2?,4\n")
-    Path("library_tasks.jsonl").write_bytes((ROOT / "configs/library_tasks.jsonl").read_bytes())
-    Path("fit.yaml").write_text("weights: {small: 0.3, large: 0.7}")
-    for snippet in snippets(page, "yaml"):
-        Path("config.yaml").write_text(snippet)
-        config = load_config("config.yaml")
-        assert config.build_environments() or config.build_rewards()
+def check_config(text):
+    files = {"tasks.csv": "question,answer\n2 + 2?,4\n", "fit.yaml": "weights: {small: 0.3, large: 0.7}"}
+    files |= {path.name: path.read_text("utf-8") for path in ROOT.glob("configs/*.jsonl")}
+    for name in re.findall(r"\w+\.(?:csv|jsonl|yaml)\b", text):
+        if name in files and not Path(name).exists():
+            Path(name).write_text(files[name], "utf-8")
+        supply(Path(name))
+    Path("snippet.yaml").write_text(text, "utf-8")
+    config = load_config("snippet.yaml")
+    assert config.build_environments() or config.build_rewards()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "llenvs run --no-such-option",
+        "llenvs run --ray --no-such-option",
+        "llenvs init\nllenvs init",
+        "llenvs serve missing.toml",
+        "unheard-of --flag",
+        "make nothing",
+        'pip install ".[nothing]"',
+        'pip install "llenvs[trl]"',
+        "python benchmarks/missing.py",
+        "pip install 'unclosed",
+    ],
+)
+def test_a_wrong_command_fails_its_page(script, providers):
+    faults = AssertionError, subprocess.CalledProcessError, typer.TyperException, llenvs.LlenvsError
+    with pytest.raises(faults), Shell(providers.anthropic_url) as shell:
+        shell.run(script)
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("configs/*.yaml"))])
