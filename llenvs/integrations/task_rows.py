@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ from llenvs.runs.export_files import is_config_path
 from llenvs.store import connect
 from llenvs.store.reading import read_steps
 from llenvs.text import digest, to_json, well_formed
+from llenvs.wrappers.curriculum import curricula
 
 TaskSet: TypeAlias = Environment | EvalConfig | str | os.PathLike[str]
 """An environment, a YAML config, or a run whose tasks are wanted."""
@@ -43,8 +44,11 @@ class TaskRow(NamedTuple):
     several_turns: bool = False
 
 
-def task_rows(source: TaskSet, system_prompt: str | None = None) -> Iterator[TaskRow]:
-    """Each task that has a reward, under `system_prompt` or the config's. No judge is built, so no key is needed."""
+def task_rows(source: TaskSet, system_prompt: str | None = None, *, for_export: bool = False) -> Iterator[TaskRow]:
+    """Each task that has a reward, under `system_prompt` or the config's. No judge is built, so no key is needed.
+
+    Rows `for_export` go to a trainer that chooses among them itself, so a curriculum is refused.
+    """
     if isinstance(source, str | os.PathLike):
         if is_row_file(source):
             raise InputError(f"{source} holds rows. Make an environment of it first, with the huggingface adapter.")
@@ -63,10 +67,21 @@ def task_rows(source: TaskSet, system_prompt: str | None = None) -> Iterator[Tas
         environments, judged = [source], set()
     else:
         raise InputError(f"Tasks come from an environment or a YAML config, not from {type(source).__name__}.")
+    if for_export:
+        refuse_curricula(environments, "A trainer that reads a file of tasks")
     for state in _with_rewards(tasks := Tasks(environments), judged):
         place = state.metadata["environment"], state.metadata["task_index"]
         row = _task_row(*place, state.observation, state.reference, system_prompt)
         yield row._replace(several_turns=tasks.environments[row.environment].max_turns > 1)
+
+
+def refuse_curricula(environments: Iterable[Environment], trainer: str) -> None:
+    """Raise if there is a curriculum, which `trainer` would take for a fixed set of all its levels."""
+    if found := next((each for env in environments for each in curricula(env)), None):
+        raise InputError(
+            f"{trainer} cannot follow the curriculum {found.name!r}, and would draw from all its levels at once. "
+            "Train on one level at a time, or on a mixture of the levels."
+        )
 
 
 def _is_graded(config: EvalConfig, environment: EnvironmentConfig) -> bool:

@@ -80,6 +80,8 @@ class Shell(ExitStack):
         for option, value in pairwise(arguments):
             if option not in OUTPUTS:
                 supply(Path(value))
+        if arguments[0] == "run" and not any(each.endswith(".yaml") for each in arguments):
+            supply(Path("llenvs.yaml"))
         if arguments[0] == "serve":
             self.server_url = self._start([*arguments, "--host", "127.0.0.1", "--port", "0"])
         elif arguments[0] == "view" and "--html" not in arguments:

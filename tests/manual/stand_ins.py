@@ -90,17 +90,16 @@ def _is_judge(path):
 def _training_log(path):
     from types import SimpleNamespace
 
-    from llenvs import Log, environment_registry
+    from llenvs import environment_registry
     from llenvs.integrations.trl import make_dataset, make_reward
     from tests.judges.stand_ins import scoring
 
     env = environment_registry.get("leg_counting", size=4, seed=0, extra_rewards=[scoring(7)])
-    reward, rows = make_reward(env, log=(log := Log(path))), make_dataset(env).to_dict()
+    reward, rows = make_reward(env, log=path), make_dataset(env).to_dict()
     for step in range(12):
         answers = [f"<answer>{each}</answer>" for each in (*rows["ground_truth"], *"0000")]
         state = SimpleNamespace(global_step=step)
         reward(rows["prompt"] * 2, answers, task_id=rows["task_id"] * 2, trainer_state=state)
-    log.close()
 
 
 def _labelled_run(folder):
@@ -142,13 +141,13 @@ def shrink_trainer(monkeypatch, folder):
     from tests.tiny_model import save_tiny_model
 
     tokenizer = copy.deepcopy(tokenizer_of("qwen3"))
-    model = save_tiny_model(folder, tokenizer=tokenizer, hidden_size=8, max_position_embeddings=4096)
+    tiny = save_tiny_model(folder, tokenizer=tokenizer, hidden_size=8, max_position_embeddings=4096)
     short = {"max_steps": 1, "per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 4}
 
     class TinyTrainer(trl.GRPOTrainer):
-        def __init__(self, _, reward_funcs, args=None, *others, **options):
+        def __init__(self, model, reward_funcs, args=None, *others, **options):
             args = trl.GRPOConfig(folder, use_cpu=True, bf16=False, save_strategy="no", report_to="none", **short)
-            super().__init__(model, reward_funcs, args, *others, **options)
+            super().__init__(tiny, reward_funcs, args, *others, **options)
 
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     monkeypatch.setattr(trl, "GRPOTrainer", TinyTrainer)

@@ -17,6 +17,7 @@ from llenvs.integrations.machines import split_caches
 from llenvs.integrations.outcomes import Outcome, metrics
 from llenvs.integrations.policy import Policy
 from llenvs.integrations.rewarder import Rewarder, Row, Source
+from llenvs.integrations.task_rows import refuse_curricula
 from llenvs.integrations.trl.breakdown import BreakdownMetrics
 from llenvs.integrations.trl.curriculum import log_levels
 from llenvs.integrations.trl.dataset import task_id_in
@@ -97,6 +98,8 @@ class TrlReward:
 
         # AsyncGRPOTrainer passes tokens and nothing of itself, so other functions cannot be ruled out.
         is_async = completion_ids is not None and trainer_state is None and log_metric is None
+        if is_async:
+            refuse_curricula(self.rewarder.tasks.environments.values(), "AsyncGRPOTrainer")
 
         def rows() -> list[Row]:
             labels = _labels(trainer_state, trainer, ranks)

@@ -12,7 +12,7 @@ from llenvs.runs.export_files import check_target, write_rows
 def export_tasks(source: TaskSet, out: str | os.PathLike[str], *, system_prompt: str | None = None) -> int:
     """Write the tasks of an environment, a YAML config or a run as verl's rows, and return their number."""
     target = check_target(out, [".parquet", ".jsonl"], source)
-    return write_rows(target, _verl_rows(task_rows(source, system_prompt)), _schema)
+    return write_rows(target, _verl_rows(task_rows(source, system_prompt, for_export=True)), _schema)
 
 
 def _verl_rows(tasks: Iterator[TaskRow]) -> Iterator[dict[str, Any]]:
