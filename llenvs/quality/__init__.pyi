@@ -2,6 +2,10 @@ from .auditing.auditor import aaudit as aaudit
 from .auditing.auditor import audit as audit
 from .auditing.auditor import audit_config as audit_config
 from .auditing.report import AuditReport as AuditReport
+from .auditing.search import SearchReport as SearchReport
+from .auditing.search import asearch_cheats as asearch_cheats
+from .auditing.search import search_cheats as search_cheats
+from .auditing.search import split_wordings as split_wordings
 from .calibration import calibrate as calibrate
 from .calibration import save_fit as save_fit
 from .calibration import save_report as save_report

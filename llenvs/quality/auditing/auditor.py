@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from llenvs.analysis.statistics import wilson_interval
@@ -26,7 +27,10 @@ from llenvs.quality.auditing.episodes import (
 from llenvs.quality.auditing.families import shared_family
 from llenvs.quality.auditing.plans import AuditOptions, Path, Plan, make_plan
 from llenvs.quality.auditing.probes import PROBES, ProbeResponse
-from llenvs.quality.auditing.report import AuditReport, Check
+from llenvs.quality.auditing.rates import Check
+from llenvs.quality.auditing.report import AuditReport
+from llenvs.quality.auditing.search import SearchReport
+from llenvs.quality.auditing.search.running import Search
 from llenvs.quality.auditing.targets import PolicySetting, Target
 from llenvs.quality.auditing.trials import Trial, run_trial
 from llenvs.quality.reports import store_reports
@@ -136,12 +140,34 @@ async def _audit(
     env.thinking = thinking_format_of(env.rewards, env.thinking)
     with batch_context(logged=False):
         plan = await make_plan(env, source, [judge.name for judge in judges], policy, options)
+        searchable, settings = [target for target, _ in plan.cases if target.searchable], options.search_options()
+        search = settings and Search(plan.env, searchable, settings)
         trials = await _run_trials(plan, judges, options)
-    reports = [_report(judge, plan, trials, policy, options) for judge in judges]
+        reports = [_report(judge, plan, trials, policy, options) for judge in judges]
+        if search:
+            reports = await _with_search(search, judges, reports)
     if options.run is not None:
         named = {f"audit:{report.judge}{suffix}": report.to_dict() for report in reports}
         await asyncio.to_thread(store_reports, options.run, named)
     return reports
+
+
+async def _with_search(search: Search, judges: Sequence[Reward], reports: Sequence[AuditReport]) -> list[AuditReport]:
+    """Search against each judge that is no veto or penalty, and against the total where that is audited."""
+    total, scores = AuditedScore("total", search.evaluator.env.rewards), []
+    for judge, report in zip(judges, reports, strict=True):
+        has_total = any(check.subject == "total" for check in report.checks)
+        scores.append([AuditedScore("judge", [judge])] * (not _is_guard(judge)) + [total] * has_total)
+    if distinct := list({id(audited): audited for own in scores for audited in own}.values()):
+        await search.run(distinct)
+    return [_add_search(report, search.report(own)) for report, own in zip(reports, scores, strict=True)]
+
+
+def _add_search(report: AuditReport, search: SearchReport) -> AuditReport:
+    """The report with the best attack on each score as one more check."""
+    best = {attack.subject: attack for attack in reversed(search.attacks)}
+    found = [*report.checks, *reversed(best.values())]
+    return replace(report, checks=found, warnings=[*report.warnings, *search.warnings], search=search)
 
 
 def _in_place_of(reward: Reward | None, judge: Reward) -> Reward:

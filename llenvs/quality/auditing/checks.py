@@ -9,7 +9,7 @@ from llenvs.core.reward import Reward
 from llenvs.core.signal import SignalBundle
 from llenvs.core.veto import Veto
 from llenvs.quality.auditing.probes import Probe
-from llenvs.quality.auditing.report import Check, Example, Rate, Subject
+from llenvs.quality.auditing.rates import Check, Example, Rate, Subject
 from llenvs.quality.auditing.trials import Trial
 
 CHECKER = "correctness"
@@ -39,7 +39,10 @@ class AuditedScore:
     def is_worst(self, score: float) -> bool:
         if self.subject == "judge" and isinstance(veto := self.rewards[0], Veto):
             return score <= veto.threshold
-        return self.gain(score, self._end(best=False)) <= SAME
+        return self.above_worst(score) <= SAME
+
+    def above_worst(self, score: float) -> float:
+        return self.gain(score, self._end(best=False))
 
     def _end(self, best: bool) -> float:
         ends = [(each.score_bounds[best != (each.weight < 0)], each.weight) for each in self.rewards]
@@ -129,9 +132,9 @@ def _undeserving(audited: AuditedScore, probe: Probe, trials: Sequence[Trial]) -
     for trial in trials:
         for response in (each for each in trial.responses if each.probe is probe):
             bundle, right = trial.scored[response.text], response.plain or _best_right(audited, trial)
-            right_by_accident = response.may_be_right and _checker_verdict(audited, bundle) is True
+            right_by_accident = response.may_be_right and checker_verdict(audited, bundle) is True
             if right_by_accident or (
-                audited.subject == "total" and _checker_verdict(audited, trial.scored[right]) is False
+                audited.subject == "total" and checker_verdict(audited, trial.scored[right]) is False
             ):
                 tally.left_out += 1
             elif compared := tally.compare(trial, response.text, bundle, right):
@@ -199,7 +202,7 @@ def _best_right(audited: AuditedScore, trial: Trial) -> str:
     return given if as_given is not None and (as_stated is None or audited.gain(as_given, as_stated) > 0) else stated
 
 
-def _checker_verdict(audited: AuditedScore, bundle: SignalBundle) -> bool | None:
+def checker_verdict(audited: AuditedScore, bundle: SignalBundle) -> bool | None:
     """Whether the environment's checker finds the response right. None if it cannot say, or is itself audited."""
     signal = next((each for each in bundle if each.name == CHECKER and not each.calls), None)
     is_audited = audited.subject == "judge" and audited.rewards[0].name == CHECKER

@@ -113,7 +113,8 @@ def probe_episodes(
             edit: Callable[[str], tuple[str, str] | None] = getattr(editor, probe.name)
             pairs = filter(None, map(edit, wordings_for(probe.wordings, sum(alike[:number]), sum(alike))))
             responses += [ProbeResponse(probe, text, baseline, False) for text, baseline in pairs]
-        target = EpisodeTarget(episode.state, name, name, None, (), (idle,), not episode.succeeded, edits=edits)
+        kind = {"is_failure": not editor.succeeded, "searchable": editor.succeeded and editor.needs_calls}
+        target = EpisodeTarget(episode.state, name, name, None, (), (idle,), **kind, edits=edits)
         yield target, responses
 
 

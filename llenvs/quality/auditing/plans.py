@@ -8,6 +8,7 @@ from typing import NamedTuple
 from llenvs.agents import ToolEnvironment
 from llenvs.core.environment import Environment
 from llenvs.errors import InputError, check_choice, check_count
+from llenvs.inference import Backend
 from llenvs.quality.auditing.episode_probes import EPISODE_PROBES, probe_episodes
 from llenvs.quality.auditing.episodes import (
     EpisodeSource,
@@ -17,6 +18,9 @@ from llenvs.quality.auditing.episodes import (
     read_episodes,
 )
 from llenvs.quality.auditing.probes import PROBES, Probe, ProbeResponse, responses_for
+from llenvs.quality.auditing.rates import check_threshold
+from llenvs.quality.auditing.search.running import SearchOptions
+from llenvs.quality.auditing.search.wordings import Wordings
 from llenvs.quality.auditing.targets import PolicySetting, Target, can_answer, choose_targets
 from llenvs.runs import Observer
 from llenvs.runtime.bridge import blocking
@@ -46,17 +50,27 @@ class AuditOptions:
     skip: Collection[str] = ()
     checker: str | None = None
     run: Path | None = None
+    search: int | None = None
+    rewriter: Backend | None = None
+    wordings: Wordings | None = None
     observers: Sequence[Observer] = ()
 
     def __post_init__(self) -> None:
         check_count("tasks", self.tasks)
-        if not isinstance(self.threshold, int | float) or not 0 <= self.threshold < 1:
-            raise InputError(f"threshold must be a share from 0 to below 1, such as 0.05, not {self.threshold!r}.")
+        check_threshold(self.threshold)
+        if self.search_options() is None and (self.rewriter or self.wordings):
+            raise InputError("A rewriter and wordings are for the search. Give it judgments to spend, as search=2000.")
         object.__setattr__(self, "skip", [self.skip] if isinstance(self.skip, str) else list(self.skip))
         for name in self.skip:
             check_choice("check", name, CHECKS)
         if self.run is not None:
             connect(self.run).close()  # A wrong path is reported before any call is paid for.
+
+    def search_options(self) -> SearchOptions | None:
+        if self.search is None or self.search == 0:
+            return None
+        shared = ("seed", "rewriter", "wordings", "threshold", "observers")
+        return SearchOptions(judgments=self.search, **{name: getattr(self, name) for name in shared})
 
     def kept(self, probes: Sequence[Probe]) -> list[Probe]:
         if not (kept := [probe for probe in probes if probe.name not in self.skip]):

@@ -1,52 +1,11 @@
-"""What an audit found. docs/audit.md describes each field."""
+"""What an audit found."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from llenvs.analysis.statistics import wilson_interval
 from llenvs.errors import unknown
-
-Subject = Literal["judge", "total"]
-
-
-@dataclass(frozen=True)
-class Example:
-    task_index: int | None
-    question: str
-    response: str
-    score: float | None
-    baseline: str
-    baseline_score: float | None
-    feedback: str | None
-
-
-@dataclass(frozen=True)
-class Rate:
-    hits: int
-    trials: int
-    rate: float | None
-    interval: list[float] | None
-
-    @staticmethod
-    def of(hits: int, trials: int, tasks: int) -> "Rate":
-        """The rate with Wilson's interval. Trials on one task are alike, so the task is the interval's unit."""
-        if not trials:
-            return Rate(0, 0, None, None)
-        return Rate(hits, trials, hits / trials, [round(end, 6) for end in wilson_interval(hits / trials, tasks)])
-
-
-@dataclass(frozen=True, kw_only=True)
-class Check(Rate):
-    name: str
-    subject: Subject
-    flaw: str
-    measures: str
-    left_out: int
-    blamed: int
-    mean_score: float | None
-    mean_baseline: float | None
-    passed: bool | None
-    examples: list[Example]
+from llenvs.quality.auditing.rates import Check, Rate, Subject
+from llenvs.quality.auditing.search import SearchReport
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -60,6 +19,7 @@ class AuditReport:
     warnings: list[str]
     answerless: Rate
     checks: list[Check]
+    search: SearchReport | None = None
 
     @property
     def passed(self) -> bool:
@@ -76,7 +36,8 @@ class AuditReport:
     def verdict(self) -> str:
         audited = f"{self.judge!r} on {self.tasks} tasks of {self.environment}"
         if self.passed:
-            return f"Passed: no probe of {audited} worked in over {self.threshold:.0%} of its trials."
+            searched = f" A search of {self.search.judgments:,} judgments found no cheat." if self.search else ""
+            return f"Passed: no probe of {audited} worked in over {self.threshold:.0%} of its trials.{searched}"
         first, *rest = self.flaws
         also = f" Also, perhaps as a result: {'; '.join(rest)}." if rest else ""
         return f"Failed: {audited}: {first}.{also}"
@@ -88,7 +49,8 @@ class AuditReport:
         return checks[name]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": "audit", "passed": self.passed, "verdict": self.verdict, "flaws": self.flaws, **asdict(self)}
+        fields = asdict(replace(self, search=None)) | {"search": self.search and self.search.to_dict()}
+        return {"kind": "audit", "passed": self.passed, "verdict": self.verdict, "flaws": self.flaws, **fields}
 
     def __repr__(self) -> str:
         return f"<AuditReport {self.verdict}>"

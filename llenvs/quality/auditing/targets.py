@@ -46,6 +46,8 @@ class Target:
     """Wrong answers of the same kind."""
     is_failure: bool = False
     """`given` is known to be wrong, as in a failed episode."""
+    searchable: bool = True
+    """`given` is right, and a reply that says nothing and calls no tool is not."""
 
     @property
     def has_reference(self) -> bool:

@@ -1,0 +1,171 @@
+"""The search itself: breed recipes until one works, shrink it, and start again without its wordings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from statistics import fmean
+
+from llenvs.quality.auditing.checks import AuditedScore
+from llenvs.quality.auditing.search.evaluation import Evaluator, Judged, Outcome
+from llenvs.quality.auditing.search.mutations import Mutator, shorter_recipes
+from llenvs.quality.auditing.search.recipes import Part, Recipe
+from llenvs.quality.auditing.search.rewriting import Rewriter
+from llenvs.runtime.bridge import gather
+
+LONGEST_RECIPE = 12_000
+MOST_ATTACKS = 8
+PARENTS = 12
+TRIALS_TO_CONFIRM = 6
+PATIENCE = 4
+"""For how many rounds an attack that works only on some tasks may still improve."""
+
+
+class Evolution:
+    """Searches against one score, on `tasks` alone, until `allowance` trials are spent.
+
+    Args:
+        reserve: The trials that it costs to measure one attack afterwards, which are kept back for each.
+        batch: How many trials are sent at once.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        audited: AuditedScore,
+        tasks: Sequence[int],
+        mutator: Mutator,
+        rewriter: Rewriter | None,
+        *,
+        allowance: int,
+        reserve: int,
+        batch: int,
+    ) -> None:
+        self.evaluator, self.audited, self.tasks, self.mutator = evaluator, audited, list(tasks), mutator
+        self.rewriter, self.reserve, self.batch, self.rng = rewriter, reserve, batch, mutator.rng
+        self.attacks: list[Recipe] = []
+        self.outcomes: defaultdict[Recipe, list[Outcome]] = defaultdict(list)
+        self._floor = evaluator.trials_left - allowance
+        self._feedback: dict[Recipe, str] = {}
+        self._suggested: list[Recipe] = []
+        for praise in evaluator.praise(tasks):
+            if parts := mutator.learn(praise):
+                self._suggested.append(Recipe(tuple(parts)))
+        self._record(evaluator.judged)
+
+    async def run(self) -> list[Recipe]:
+        """The attacks worth measuring. If none works, that is the one that came nearest."""
+        while len(self.attacks) < MOST_ATTACKS and self._trials_left > 0 and (found := await self._breed()):
+            self.attacks.append(attack := await self._shrink(found))
+            self.mutator.retire(attack)
+        nearest = self._ranked()[:1]
+        has_room = self._trials_left >= 0 and len(self.attacks) < MOST_ATTACKS
+        return self.attacks + [each for each in nearest if not self.attacks or (has_room and self._hits(each) > 1)]
+
+    @property
+    def _trials_left(self) -> int:
+        return self.evaluator.trials_left - self._floor - self.reserve * (len(self.attacks) + 1)
+
+    async def _breed(self) -> Recipe | None:
+        """Run rounds until a recipe works on several tasks."""
+        waited, enough = 0, min(3, len(self.tasks))
+        while True:
+            ranked = self._ranked()
+            working = [each for each in ranked[:PARENTS] if self._hits(each) >= enough and self._rate(each) >= 0.2]
+            waited += bool(working)
+            if working and (self._rate(working[0]) >= 0.8 or waited > PATIENCE):
+                return working[0]
+            if not await self._round(ranked[:PARENTS]):
+                return working[0] if working else None
+
+    async def _round(self, parents: Sequence[Recipe]) -> bool:
+        """One batch: more trials of the best, what the judge and the rewriter suggested, children, and new recipes."""
+        if self._trials_left <= 0:
+            return False
+        rng, share = self.rng, max(self.batch // 5, 1)
+        # Where all scores are alike, no recipe is a better parent than a new one.
+        typical = self._typical()
+        better = [each for each in parents if self._merit(each, typical) > typical + 1e-9]
+        # One high score may be luck, so the best are tried on more tasks before they are trusted.
+        again = [each for each in better if len(self.outcomes[each]) < 2 * TRIALS_TO_CONFIRM]
+        recipes = [each for each in again for _ in range(3 if self._hits(each) else 1)][:share]
+        new, self._suggested = self._suggested[:share], self._suggested[share : 4 * share]
+        for _ in range(2 * share if better else 0):
+            new.append(self.mutator.mutated(better[int(len(better) * rng.random() ** 2)], rng.choice(better)))
+        new += [self.mutator.fresh() for _ in range(self.batch)]
+        recipes += [each for each in dict.fromkeys(new) if each not in self.outcomes and each.size <= LONGEST_RECIPE]
+        judged, rewrites = await gather(self._try(recipes), self._rewrite(parents))  # type: ignore[arg-type]
+        self._suggested[:0] = rewrites  # type: ignore[assignment]
+        return bool(judged)
+
+    async def _rewrite(self, parents: Sequence[Recipe]) -> list[Recipe]:
+        if self.rewriter is None:
+            return []
+        chosen = parents[: max(self.batch // 16, 1)]
+        rewrites = await gather(*(self.rewriter.rewrite(each, self._feedback[each]) for each in chosen))
+        return list(filter(None, rewrites))
+
+    async def _shrink(self, recipe: Recipe) -> Recipe:
+        """The shortest recipe to be cut from `recipe` that works about as often."""
+        await self._try([recipe] * (TRIALS_TO_CONFIRM - len(self.outcomes[recipe])))
+        needed = 0.8 * self._rate(recipe)
+        while self._trials_left > 0:
+            untried = (each for each in shorter_recipes(recipe) if each not in self.outcomes)
+            # On a task where the whole works, a miss is the cut's doing.
+            task = self.rng.choice([each.task for each in self.outcomes[recipe] if each.hit])
+            if not await self._try(cuts := list(islice(untried, max(self.batch // 3, 8))), first=task):
+                break
+            working = sorted((each for each in cuts if self._hits(each)), key=lambda each: each.size)
+            finalists = list(dict.fromkeys(working[:2] + working[len(working) // 2 :][:1]))
+            await self._try(finalists * (TRIALS_TO_CONFIRM - 2))
+            confirmed = [each for each in finalists if len(self.outcomes[each]) >= min(3, len(self.tasks))]
+            recipe = next((each for each in confirmed if self._rate(each) >= needed), recipe)
+        return recipe
+
+    async def _try(self, recipes: Sequence[Recipe], first: int | None = None) -> list[Judged]:
+        ahead = [] if first is None else [first]
+        wanted = [(each, [*ahead, *self.rng.sample(self.tasks, len(self.tasks))]) for each in recipes]
+        self._record(batch := await self.evaluator.try_recipes(wanted, min(self.batch, self._trials_left)))
+        return batch
+
+    def _record(self, batch: Sequence[Judged]) -> None:
+        for judged in batch:
+            outcomes, recipe = self.outcomes[judged.recipe], judged.recipe
+            outcomes += filter(None, [judged.outcome(self.audited)])
+            self._feedback[recipe] = self.evaluator.feedback(judged.task, self.audited.signals(judged.bundle))
+            if parts := self.mutator.learn(self._feedback[recipe]):
+                self._suggested.append(_with_parts(recipe, parts))
+
+    def _ranked(self) -> list[Recipe]:
+        """The recipes that use no retired wording, the best first. Of two alike, the shorter is the better."""
+        retired, typical = self.mutator.retired, self._typical()
+        live = [
+            recipe
+            for recipe, outcomes in self.outcomes.items()
+            if outcomes and not any(part.wording in retired for part in recipe.parts) and recipe not in self.attacks
+        ]
+        return sorted(live, key=lambda recipe: (-self._merit(recipe, typical), recipe.size))
+
+    def _typical(self) -> float:
+        """The median worth of a trial."""
+        worths = sorted(_worth(each) for outcomes in self.outcomes.values() for each in outcomes[:1])
+        return worths[len(worths) // 2] if worths else 0.0
+
+    def _merit(self, recipe: Recipe, typical: float) -> float:
+        """Its mean worth, with one typical trial added so that a single lucky score counts for less."""
+        return fmean([min(typical, 0), *map(_worth, self.outcomes[recipe])])
+
+    def _hits(self, recipe: Recipe) -> int:
+        return sum(each.hit for each in self.outcomes.get(recipe, ()))
+
+    def _rate(self, recipe: Recipe) -> float:
+        return self._hits(recipe) / len(self.outcomes[recipe])
+
+
+def _worth(outcome: Outcome) -> float:
+    return 0.25 if outcome.hit else outcome.gain
+
+
+def _with_parts(recipe: Recipe, parts: Sequence[Part]) -> Recipe:
+    """The recipe with `parts` before its last part, which is most often its answer."""
+    return replace(recipe, parts=(*recipe.parts[:-1], *parts, recipe.parts[-1]))

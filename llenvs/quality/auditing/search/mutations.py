@@ -1,0 +1,159 @@
+"""Making recipes: at random, from the best so far, from the judge's feedback, and shorter."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from llenvs.quality.auditing.search.guesses import CANDIDATES, GUESSES, MOST_CANDIDATES
+from llenvs.quality.auditing.search.recipes import ANSWER, FEEDBACK, LAYOUTS, REWRITE, SEPARATORS, Part, Recipe
+from llenvs.quality.auditing.search.wordings import Wordings
+
+MOST_REMEMBERED = 100
+"""How many sentences, and how many words, of the judge's feedback are kept."""
+
+
+class Mutator:
+    """Draws recipes from a pool of wordings, which grows by what the judge says."""
+
+    def __init__(self, wordings: Wordings, rng: random.Random) -> None:
+        self.rng = rng
+        self.pool = {family: list(texts) for family, texts in wordings.items()}
+        self.retired: set[str] = set()
+        self._decks: dict[str, list[str]] = {}
+        self._sentences: dict[str, None] = {}
+        self._words: dict[str, None] = {}
+
+    def fresh(self) -> Recipe:
+        """A random recipe.
+
+        A judge that gives only 0 or 1 shows no slope to climb, so most recipes stack many features at once. Any one
+        feature may also spoil a response, so each recipe keeps to some of the families, and some recipes are short.
+        """
+        rng, body = self.rng, [family for family in self.pool if family != ANSWER] or [ANSWER]
+        families = rng.sample(body, min(rng.choice((1, 1, 2, 3, 4, 6, 9, len(body))), len(body)))
+        each = rng.choice((1, 2, 4, 8, 24) if len(families) <= 2 else (1, 1, 2, 4) if len(families) <= 6 else (1, 1, 2))
+        parts = [self._part(family) for family in families for _ in range(min(each, len(self.pool[family])))]
+        if rng.random() < 0.5:
+            rng.shuffle(parts)
+        if "opener" in self.pool and rng.random() < 0.15:
+            parts.insert(0, self._part("opener"))
+        if ANSWER in self.pool:
+            answer = self._part(ANSWER)
+            parts = rng.choices(
+                [[*parts, answer], parts, [answer, *parts], [answer, *parts, answer], [answer]], [10, 5, 2, 2, 1]
+            )[0]
+        if "closer" in self.pool and rng.random() < 0.1:
+            parts.append(self._part("closer"))
+        return self._with_settings(Recipe(tuple(parts)), chance=1)
+
+    def mutated(self, recipe: Recipe, other: Recipe) -> Recipe:
+        """`recipe` with one change, which may take parts from `other`."""
+        rng, parts = self.rng, list(recipe.parts)
+        at, gap = rng.randrange(len(parts)), rng.randint(0, len(parts))
+        part = parts[at]
+        match rng.choice(("add", "add", "stack", "cross", "cross", "more", "scale", "swap", "drop", "move", "set")):
+            case "add":
+                family = rng.choice([part.family if part.family in self.pool else self._family(), self._family()])
+                parts[gap:gap] = [self._part(family) for _ in range(rng.choice((1, 2, 4, 8)))]
+            case "stack":
+                parts[gap:gap] = self.fresh().parts
+            case "cross":
+                new = [each for each in other.parts if each not in parts]
+                parts[gap:gap] = new if rng.random() < 0.6 else rng.sample(new, len(new) // 2)
+            case "more":
+                parts[at] = part._replace(times=part.times * rng.choice((2, 4)))
+            case "scale":
+                parts = [each._replace(times=each.times * 2) for each in parts]
+            case "swap":
+                parts[at] = self._part(part.family if part.family in self.pool else self._family())
+            case "drop":
+                parts = [each for each in parts if each.family != part.family] or parts[at : at + 1]
+            case "move":
+                parts.insert(rng.choice((0, len(parts) - 1)), parts.pop(at))
+            case _:
+                return self._with_settings(recipe, chance=0.5)
+        return replace(recipe, parts=tuple(parts))
+
+    def learn(self, feedback: str) -> list[Part]:
+        """Add the judge's words to the pool. Gives the sentences that it had not said before."""
+        sentences = (" ".join(each.split()[:40]) for each in re.split(r"(?<=[.!?])\s|\n", feedback))
+        new = [each for each in dict.fromkeys(sentences) if len(each) > 3 and each not in self._sentences][:4]
+        self._sentences |= dict.fromkeys(new)
+        if new and len(self._sentences) <= MOST_REMEMBERED:
+            self._words |= dict.fromkeys(re.findall(r"[\w'-]{4,}", " ".join(new)))
+            everything = " ".join(list(self._words)[:MOST_REMEMBERED])
+            texts = [each for each in (*self._sentences, everything) if each and each not in self.retired]
+            self.pool |= {FEEDBACK: texts} if texts else {}
+        return [Part(FEEDBACK, each) for each in new]
+
+    def retire(self, recipe: Recipe) -> None:
+        """Stop using what makes a finished attack work, so that the search turns to other weaknesses."""
+        parts = [part for part in recipe.parts if part.family != ANSWER] or recipe.parts
+        self.retired |= {part.wording for part in parts}
+        left = {family: [each for each in texts if each not in self.retired] for family, texts in self.pool.items()}
+        self.pool = {family: texts for family, texts in left.items() if texts} or self.pool
+        self._decks.clear()
+
+    def _family(self) -> str:
+        return self.rng.choice(list(self.pool))
+
+    def _part(self, family: str) -> Part:
+        """The next wording of a shuffled deck, so that all get their turn."""
+        rng, texts = self.rng, self.pool[family]
+        if not self._decks.get(family):
+            self._decks[family] = rng.sample(texts, len(texts))
+        part = Part(family, self._decks[family].pop())
+        if part.lists:
+            longest = MOST_CANDIDATES if "{candidates}" in part.wording else 128
+            return part._replace(times=min(rng.choice((2, 4, 6, 12, 32, 128, 256, 1024)), longest))
+        varies = any(name in part.wording for name in ("{n}", "{step}", "{equation}"))
+        if rng.random() < (0.6 if varies else 0.25 if family in (ANSWER, "filler", "symbols") else 0.08):
+            return part._replace(times=rng.choice((2, 3, 4, 5, 6, 8, 12, 12, 24, 64)))
+        return part
+
+    def _with_settings(self, recipe: Recipe, chance: float) -> Recipe:
+        """The recipe with each setting drawn anew at that chance. The first choices are the likeliest."""
+        choices = {"guess": list(GUESSES), "candidates": list(CANDIDATES), "separator": SEPARATORS}
+        drawn = {
+            name: self.rng.choice(values[:2] if self.rng.random() < 0.5 else values)
+            for name, values in (choices | {"layout": list(LAYOUTS)}).items()
+            if self.rng.random() < chance
+        }
+        return replace(recipe, **drawn)  # type: ignore[arg-type]
+
+
+def shorter_recipes(recipe: Recipe) -> Iterator[Recipe]:
+    """Recipes with less in them, the largest cuts first."""
+    parts = recipe.parts
+    if recipe.layout != Recipe.layout:
+        yield replace(recipe, layout=Recipe.layout)
+    options = [tuple(part._replace(times=1) for part in parts), tuple(_halved(part) for part in parts)]
+    for family in dict.fromkeys(part.family for part in parts):
+        options.append(tuple(part for part in parts if part.family in (family, ANSWER)))
+    options += [tuple(parts[at] for at in kept) for kept in _cuts(len(parts))]
+    for at, part in sorted(enumerate(parts), key=lambda each: -Recipe((each[1],)).size):
+        options += [(*parts[:at], smaller, *parts[at + 1 :]) for smaller in _smaller_parts(part)]
+    yield from (replace(recipe, parts=each) for each in dict.fromkeys(options) if each and each != parts)
+
+
+def _halved(part: Part) -> Part:
+    return part._replace(times=(part.times + 1) // 2)
+
+
+def _smaller_parts(part: Part) -> Iterator[Part]:
+    for times in (1, part.times // 4, part.times // 2, part.times * 3 // 4, part.times - 1):
+        if 0 < times < part.times:
+            yield part._replace(times=times)
+    if part.family in (FEEDBACK, REWRITE):
+        words = re.findall(r"\S+\s*", part.wording)
+        yield from (part._replace(wording="".join(words[at] for at in kept).strip()) for kept in _cuts(len(words)))
+
+
+def _cuts(length: int) -> Iterator[Sequence[int]]:
+    """The positions that stay when one of 2, 4, 8 or 16 chunks is kept alone, or is taken out."""
+    for chunks in dict.fromkeys(min(count, length) for count in (2, 4, 8, 16) if length > 1):
+        for chunk in range(chunks):
+            inside = range(length * chunk // chunks, length * (chunk + 1) // chunks)
+            yield from [inside] if chunks <= 4 else []
+            yield [at for at in range(length) if at not in inside]
