@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -174,6 +175,29 @@ def test_half_precision_does_not_round_the_logits(tmp_path):
     expected = Plain(save_tiny_model(tmp_path, edit=close_call)).yes_no("Well?")
     found = weights(LocalBackend(tmp_path, dtype=torch.bfloat16).generate(ask("Well?", YES_NO)))
     assert found["Yes"] - found["No"] == pytest.approx(expected["Yes"] - expected["No"], abs=0.005)
+
+
+@pytest.mark.parametrize(("kind", "tied"), [*((kind, False) for kind in ARCHITECTURES), ("llama", True)])
+def test_without_bfloat16_the_arithmetic_is_float32_and_the_weights_are_not(kind, tied, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr("llenvs.inference.backends.local.widening._SMALL_BLOCK", 7 * 32)  # The last block is ragged.
+    settings = {**ARCHITECTURES[kind], "tie_word_embeddings": tied, "attention_bias": True}
+    save_tiny_model(tmp_path, kind, edit=lambda network, _: network.bfloat16(), **settings)
+    requests = [ask(text, choices, max_tokens=3) for text in PROMPTS[:2] for choices in (YES_NO, ())]
+    modules = set()
+    with torch.nn.modules.module.register_module_forward_pre_hook(lambda module, _: modules.add(module)):
+        found = together(LocalBackend(tmp_path, device="cpu"), requests)
+    expected = together(LocalBackend(tmp_path, device="cpu", dtype="float32"), requests)
+    assert [each.text for each in found] == [each.text for each in expected]
+    assert weights(found[0]) == pytest.approx(weights(expected[0]), abs=1e-3)
+    matrices = [each for module in modules for each in module.parameters() if each.dim() == 2]
+    assert modules and (kind in ("gemma2", "mamba") or not matrices)  # Those two have layers of their own kind.
+
+
+@pytest.mark.parametrize("limit", [{"ONEDNN_MAX_CPU_ISA": "AVX2"}, {"ATEN_CPU_CAPABILITY": "avx2"}])
+def test_a_limit_on_the_instruction_set_turns_bfloat16_off(limit):
+    script = "from llenvs.inference.backends.local.widening import cpu_has_bfloat16; print(cpu_has_bfloat16())"
+    assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | limit, text=True) == "False\n"
 
 
 @pytest.mark.parametrize("choices", [("7",), ()])

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from llenvs.inference.backends.local.chat import END_THINK, THINK, Chat
 from llenvs.inference.backends.local.jobs import ModelSource
 from llenvs.inference.backends.local.readers import RowReader, TreeReader
+from llenvs.inference.backends.local.widening import compute_in_float32, cpu_has_bfloat16
 from llenvs.inference.errors import FatalError
 from llenvs.inference.types import Request
 from llenvs.runtime.bridge import process_local
@@ -86,12 +87,8 @@ def _device(name: str | None) -> torch.device:
 
 
 def _default_dtype(device: torch.device) -> str:
-    """The checkpoint's own, unless half precision is emulated here and so slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        native = device.type != "cpu" or any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    return "auto" if native else "float32"
+    """The checkpoint's own, except on a GPU that emulates bfloat16."""
+    return "float32" if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0) else "auto"
 
 
 def _load(source: ModelSource) -> Model:
@@ -106,6 +103,8 @@ def _load(source: ModelSource) -> Model:
         network, report = loaded
         if missing := report["missing_keys"]:  # transformers would fill them with random numbers.
             raise FatalError(f"{name!r} lacks weights such as {min(missing)}. Use a whole causal language model.")
+        if (source.device, source.dtype) == ("cpu", "auto") and not cpu_has_bfloat16():
+            compute_in_float32(network)
         return Model(name, network.to(source.device), tokenizer)
     except FatalError:
         raise

@@ -110,8 +110,7 @@ class TreeReader(RowReader):
             for row, slots in ends:
                 for padded, (keys, values) in zip(layers, _select(self._last.layers, slots), strict=True):
                     padded[0][row, :, -len(slots) :], padded[1][row, :, -len(slots) :] = keys[0], values[0]
-        # Handed over layer by layer, as the cache copies what it is given.
-        return torch.cat(logits), DynamicCache(tuple(layers.pop(0)) for _ in range(len(layers))), mask
+        return torch.cat(logits), DynamicCache(map(tuple, _drain(layers))), mask
 
     def _passes(
         self, sequences: Iterable[tuple[K, Tokens]], budget: int
@@ -120,7 +119,7 @@ class TreeReader(RowReader):
         ends: list[tuple[K, list[int]]] = []
         for key, tokens in sequences:
             while True:
-                tree = tree or self._last.stem_for(tokens)
+                tree = tree or self._resume(tokens)
                 complete = tree.grow(tokens, budget - len(tree.ids))
                 if complete:
                     ends.append((key, tree.slots))
@@ -134,8 +133,13 @@ class TreeReader(RowReader):
         if tree:
             yield ends, self._run(tree, ends)
 
+    def _resume(self, tokens: Tokens) -> "_Tree":
+        """A new tree that starts with what the last pass computed of `tokens`. The rest of that pass is freed."""
+        last, self._last = self._last, _Tree((), [], [])
+        return last.stem_for(tokens)
+
     def _run(self, tree: "_Tree", ends: list[tuple[K, list[int]]]) -> Tensor:
-        device, cache = self._network.device, DynamicCache(tree.layers)
+        device, cache = self._network.device, DynamicCache(_drain(tree.layers))
         columns = [slots[-1] - tree.past for _, slots in ends] or [0]
         positions = torch.tensor(tree.positions, device=device)
         output = forward(
@@ -180,9 +184,9 @@ class _Tree:
         self._subtree_ends = [sys.maxsize] * self.past
 
     def stem_for(self, tokens: Tokens) -> "_Tree":
-        """A new tree that starts with what this one has computed of `tokens`."""
+        """A new tree that takes over what this one has computed of `tokens`."""
         shared = self._shared(tokens)
-        layers = list(_select(self.layers, self.slots[:shared])) if shared else []
+        layers = list(_select(_drain(self.layers), self.slots[:shared])) if shared else []
         return _Tree(tokens[:shared], list(range(shared)), layers)
 
     def grow(self, tokens: Tokens, room: int) -> bool:
@@ -210,6 +214,15 @@ class _Tree:
         return next((index for index in range(most) if self.path[index] != tokens[index]), most)
 
 
-def _select(layers: list[tuple[Tensor, Tensor]], slots: list[int]) -> Iterator[tuple[Tensor, Tensor]]:
-    index = torch.tensor(slots, device=layers[0][0].device)
-    return ((keys.index_select(2, index), values.index_select(2, index)) for keys, values in layers)
+def _select(layers: Iterable[tuple[Tensor, Tensor]], slots: list[int]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each layer's keys and values at `slots`."""
+    index = torch.tensor(slots)
+    for keys, values in layers:
+        index = index.to(keys.device)
+        yield keys.index_select(2, index), values.index_select(2, index)
+
+
+def _drain(layers: list[K]) -> Iterator[K]:
+    """Empty the list one layer at a time, so that copying a cache does not double its memory."""
+    while layers:
+        yield layers.pop(0)
