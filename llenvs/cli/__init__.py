@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 
 import typer
 
@@ -29,6 +30,8 @@ app.command("list")(listing.show)
 
 
 def main() -> None:
+    # After an install without bytecode, Python compiles each dependency at its first import and warns of its style.
+    warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*[/\\](site|dist)-packages[/\\]", append=True)
     logging.getLogger("llenvs").addHandler(LogLines())
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="llenvs", standalone_mode=False))

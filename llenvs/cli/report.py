@@ -1,5 +1,7 @@
 """Showing a run as it goes, and its summary."""
 
+import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -11,8 +13,10 @@ from llenvs.errors import LlenvsError
 
 if TYPE_CHECKING:
     from llenvs.runs import Observer, Progress
+    from llenvs.store import StepRecord
 
 FLAGGED_SHOWN, ROWS_SHOWN = 20, 30
+LINE_WIDTH = 100
 
 
 def watch_run(work: Callable[[Sequence["Observer"]], dict[str, Any]], out: Path, show: bool, as_json: bool) -> None:
@@ -32,11 +36,22 @@ def watch_run(work: Callable[[Sequence["Observer"]], dict[str, Any]], out: Path,
         print_json({"run": str(out), **summary})
     else:
         print_summary(summary)
-        print(f"Saved in {out}")
+        print(f"Saved in {out}. To see it in your browser, run: {_view_command(out)}")
     for environment in summary["environments"].values():
         for name, signal in environment["signals"].items():
             if signal["failed"] and not environment["reward"]["scored"]:
                 raise LlenvsError(f"Nothing was scored, because {name!r} failed. {signal['error']}")
+
+
+def _view_command(run: Path) -> str:
+    """The command that opens the viewer on `run`. It also works where the virtual environment is not activated."""
+    script = Path(sys.executable).with_name("llenvs")
+    if (found := shutil.which("llenvs")) and Path(found).resolve() == script.resolve():
+        return shlex.join(["llenvs", "view", str(run)])
+    if script.is_relative_to(Path.cwd()) and script.parent != Path.cwd():
+        script = script.relative_to(Path.cwd())
+    program = [str(script)] if script.exists() else [sys.executable, "-m", "llenvs"]
+    return shlex.join([*program, "view", str(run)])
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -130,12 +145,32 @@ def _usage(usage: dict[str, Any] | None) -> str:
 
 
 def _print_steps(progress: "Progress") -> None:
-    from llenvs.answers import final_answer
     from llenvs.core.records import graded_action_of
 
     for step in progress.steps:
+        question = next((turn for turn in reversed(step.messages) if turn.get("role") == "user"), {}).get("content")
         scores = "  ".join(f"{s.name} {'failed' if s.failed else number(s.reward)}" for s in step.signals)
-        text = graded_action_of(step).text
-        answer = plain(final_answer(text) or text, 24)
-        reference = "" if step.reference is None else f"reference {plain(step.reference, 12):<12} "
-        print(f"{plain(step.episode, 28):<28} answer {answer:<24} {reference}{scores}", flush=True)
+        lines = {
+            "question": plain(question if isinstance(question, str) else step.prompt, LINE_WIDTH),
+            "response": _ending(graded_action_of(step).text),
+            "reference": None if step.reference is None else plain(step.reference, LINE_WIDTH),
+            "scores": scores + _disagreement(step),
+        }
+        shown = [f"  {label:<10} {text}" for label, text in lines.items() if text is not None]
+        print(plain(step.episode, LINE_WIDTH), *shown, sep="\n", end="\n\n", flush=True)
+
+
+def _ending(response: str) -> str:
+    """The end of a response, which is where its answer is, on one line."""
+    line = " ".join(response.split())
+    return plain(line if len(line) <= LINE_WIDTH else "…" + line[1 - LINE_WIDTH :])
+
+
+def _disagreement(step: "StepRecord") -> str:
+    """A note for a response on which the exact checker and a judge of correctness disagree."""
+    scored = [signal for signal in step.signals if signal.status == "scored" and signal.reward is not None]
+    checker = {signal.reward == 1 for signal in scored if signal.name == "correctness" and not signal.calls}
+    judges = {(signal.reward or 0) > 0.5 for signal in scored if signal.metadata.get("template") == "reference_match"}
+    if (checker, judges) == ({False}, {True}):
+        return "  <-- only the judge accepts this"
+    return "  <-- only the checker accepts this" if (checker, judges) == ({True}, {False}) else ""

@@ -252,6 +252,38 @@ def test_the_command_line_shows_verdicts_and_keeps_model_text_from_the_terminal(
     assert math.isclose(only(json.loads((tmp_path / "runs/job/summary.json").read_text()))["reward"]["mean"], 1)
 
 
+def test_the_command_line_marks_what_only_the_judge_accepts_and_ends_on_a_command_that_views_the_run(tmp_path):
+    (tmp_path / "tasks.csv").write_text("question,answer\nLegs of a spider?,8\nLegs of a hen?,2\nLegs of a cow?,4\n")
+    answers = {"spider": "It walks on eight legs.", "hen": "The answer is 2.", "cow": "The answer is 5."}
+
+    def reply(prompt):
+        if "candidate_response" in prompt:
+            return "[[No]]" if "is 5" in prompt else "[[Yes]]"
+        return next(answer for animal, answer in answers.items() if animal in prompt)
+
+    with JudgeServer(reply) as server:
+        model = {"model": "m", "base_url": server.url}
+        judge, tasks = {"model": model, "template": "reference_match"}, {"name": "tasks.csv", "adapter": "huggingface"}
+        (tmp_path / "job.yaml").write_text(json.dumps({"model": model, "judge": judge, "environments": [tasks]}))
+        shown = llenvs("run", "job.yaml", "--show", "--out", "my run", cwd=tmp_path).stdout
+    (marked,) = [block for block in shown.split("\n\n") if "<--" in block]
+    assert "only the judge" in marked and "Legs of a spider?" in marked and "It walks on eight legs." in marked
+    command = shown.splitlines()[-1].partition("run: ")[2]
+    subprocess.run(f"{command} --html page.html", shell=True, check=True, cwd=tmp_path)
+    assert (tmp_path / "page.html").exists()
+
+
+@pytest.mark.parametrize(("folder", "warns"), [("site-packages", False), ("mine", True)])
+def test_a_syntax_warning_is_shown_only_for_the_users_own_code(tmp_path, monkeypatch, folder, warns):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "untidy.py").write_text("def reward(response):\n    return float(response is 'x')\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / folder), prepend=":")
+    (tmp_path / "job.yaml").write_text("rewards: ['untidy:reward']")
+    (tmp_path / "rows.csv").write_text("question,response\nQ,R\n")
+    done = llenvs("score", "rows.csv", "--config", "job.yaml", cwd=tmp_path)
+    assert done.returncode == 0 and ("SyntaxWarning" in done.stderr) == warns
+
+
 def test_list():
     listed = json.loads(llenvs("list", "--json").stdout)
     assert "leg_counting" in listed["environments"]["reasoning_gym"] and "reference_match" in listed["templates"]
