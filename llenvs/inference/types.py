@@ -1,7 +1,7 @@
 """What goes to a model and what comes back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from llenvs.errors import InputError, check_count
@@ -40,6 +40,12 @@ class Request(NamedTuple):
     """Names one draw, so that a sampled reply can be stored and replayed without standing in for other draws."""
     tools: Sequence[Mapping[str, Any]] = ()
     """The tools that the model may call: JSON schemas, in OpenAI's form."""
+
+    def as_sample(self, number: int) -> "Request":
+        """One of several draws for this request, with a cache entry of its own, and a seed of its own if it has one."""
+        seed = self.params.seed
+        params = self.params if seed is None else replace(self.params, seed=seed + number)
+        return self._replace(params=params, sample=str(number))
 
     @property
     def sampled(self) -> bool:

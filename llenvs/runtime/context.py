@@ -32,6 +32,8 @@ class CallContext(NamedTuple):
     retry_errors: bool = True
     """False where a judge repeats calls to test blame. Only overload and lost connections are then retried below it,
     and `--batch` makes the call directly."""
+    sample: int | None = None
+    """Which of a judge's several sampled verdicts the calls are for."""
     logged: bool = True
     """False for responses that are not the policy's, such as an audit's probes."""
     outer_logs: frozenset[Path] = frozenset()

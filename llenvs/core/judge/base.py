@@ -1,6 +1,6 @@
 """What every way of judging shares: the public calls, the rules for responses that need no call, and the log."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Awaitable, Mapping, Sequence, Sized
 from typing import Any, Literal, get_args
 
 from llenvs.core.inputs import (
@@ -106,6 +106,10 @@ class Judge(Reward):
 
         return await map_concurrently(judge, transitions)
 
+    def _judge_samples(self, transitions: Sequence[Transition], context: CallContext) -> Awaitable[list[Signal]]:
+        """The batch's signals. A judge that averages several verdicts calls `_judge_batch` once for each."""
+        return self._judge_batch(transitions, context)
+
     def score(self, question: Question, response: Response, ground_truth: Any = None, **columns: Any) -> Signal:
         """Judge one response with no environment.
 
@@ -171,7 +175,7 @@ class Judge(Reward):
         thinking = thinking_format_of([self])
         transitions = [transition.split_thinking(thinking) for transition in transitions]
         with logged_by(self.log), batch_context(deadline) as context:
-            signals = await self._judge_batch(transitions, context)
+            signals = await self._judge_samples(transitions, context)
         if self.calibration.mapping:
             signals = [self.calibration.apply(signal, self.score_bounds) for signal in signals]
         if errors := [signal.error for signal in signals if signal.error]:

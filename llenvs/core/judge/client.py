@@ -211,6 +211,8 @@ class VerdictClient:
     ) -> Completion:
         """Make one call, read its verdict into `answer`, and record it there however it ends."""
         request = Request(prompt.messages(), params, format.choices, format.json_schema, prompt.shared_prefix)
+        if context.sample is not None:
+            request = request.as_sample(context.sample)
         try:
             reply = await self.backend.agenerate(request, context=context)
         except BackendError as error:

@@ -6,12 +6,15 @@ from typing import Any, get_args
 from llenvs.core.judge.base import Judge, usage_metadata
 from llenvs.core.judge.client import Answer, Fault, VerdictClient
 from llenvs.core.judge.prompts.transcript import View, is_lone_turn, render_response
+from llenvs.core.judge.sampling import average, params_for_samples
 from llenvs.core.signal import Signal
-from llenvs.core.state import Action
-from llenvs.errors import check_choice
+from llenvs.core.state import Action, Transition
+from llenvs.errors import check_choice, check_count
 from llenvs.inference.backend import Backend
 from llenvs.inference.cache import CacheSetting
 from llenvs.inference.types import SamplingParams
+from llenvs.runtime.bridge import gather
+from llenvs.runtime.context import CallContext
 from llenvs.store import CallRecord
 
 
@@ -19,6 +22,10 @@ class ModelJudge(Judge):
     """A judge that asks one model, through `client`.
 
     Args:
+        samples: How many verdicts to sample, concurrently, and average. Each is paid for and cached apart, and a
+            temperature of 0 becomes 1. A sample that blames the response counts as the worst score, and the row fails
+            if over half of the samples do. `metadata["samples"]` lists their rewards, and the feedback is that of the
+            sample nearest to the mean. `scoring="expected"` already averages over all verdicts in one call.
         cache: Replaces the backend's.
         view: What the judge sees of a response with several turns: "all" of them, the "actions" (tool calls, their
             results and the user's turns, without the agent's prose), or the final "answer".
@@ -30,17 +37,31 @@ class ModelJudge(Judge):
         backend: Backend,
         *,
         sampling_params: SamplingParams | None = None,
+        samples: int = 1,
         cache: CacheSetting | None = None,
         view: View = "all",
         **options: Any,
     ) -> None:
         super().__init__(**options)
         check_choice("view", view, get_args(View))
+        self.samples = check_count("samples", samples)
+        if self.samples > 1 and isinstance(sampling_params, SamplingParams | None):
+            sampling_params = params_for_samples(sampling_params or SamplingParams())
         self.client = VerdictClient(backend, sampling_params, cache)
         self.backend, self.sampling_params, self.view = backend, self.client.params, view
 
     def backends(self) -> Sequence[Backend]:
         return [self.backend]
+
+    async def _judge_samples(self, transitions: Sequence[Transition], context: CallContext) -> list[Signal]:
+        if self.samples == 1:
+            return await self._judge_batch(transitions, context)
+        contexts = [context._replace(sample=number) for number in range(self.samples)]
+        columns = await gather(*(self._judge_batch(transitions, each) for each in contexts))
+        return [self._average(row) for row in zip(*columns, strict=True)]
+
+    def _average(self, samples: Sequence[Signal]) -> Signal:
+        return average(samples, self.score_bounds)
 
     def _render(self, action: Action) -> str:
         """The response as this judge sees it, ready to be fenced."""

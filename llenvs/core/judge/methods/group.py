@@ -106,7 +106,8 @@ class GroupJudge(ModelJudge):
         """Rank the texts. After a failure, try each alone to find those that cause it, and rank the rest again."""
 
         async def ranked(ranker: Ranker, blame: bool) -> dict[str, Rank]:
-            identity = self._identity(group.state, texts)
+            # Each sampled verdict sees another order, so that a preference for a position averages out.
+            identity = f"{self._identity(group.state, texts)}{group.context.sample or ''}"
             shuffled = sorted(texts, key=lambda text: digest(identity + text))
             ranks = await ranker.rank(group, shuffled, blame=blame) if len(texts) > 1 else [_ALONE] * len(texts)
             return dict(zip(shuffled, ranks, strict=True))

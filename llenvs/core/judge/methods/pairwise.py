@@ -1,11 +1,12 @@
 """One response against another."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from llenvs.core.inputs import as_action
 from llenvs.core.judge.client import Fault, most_severe
-from llenvs.core.judge.methods.comparing import RIVAL, Comparer, Winner
+from llenvs.core.judge.methods.comparing import RIVAL, Comparer, Winner, read_comparison
 from llenvs.core.judge.methods.pairs import POINTS, Match, PairComparer
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE
@@ -101,6 +102,13 @@ class PairwiseJudge(ModelJudge, Comparer):
             if any(blamed):
                 return self._forfeited(blamed, "The judge could not judge the response.", calls)
         return self._without_verdict(cause, self._describe(match, calls), calls)
+
+    def _average(self, samples: Sequence[Signal]) -> Signal:
+        signal = super()._average(samples)
+        if signal.error or "winner" not in (metadata := signal.metadata or {}):
+            return signal
+        outcome = read_comparison(signal)
+        return replace(signal, metadata={**metadata, "winner": outcome.winner, "consistent": outcome.consistent})
 
     def _rival(self, state: State) -> Action:
         rival: Action = state.metadata[RIVAL]
