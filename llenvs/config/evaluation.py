@@ -150,6 +150,9 @@ class EvalConfig(GradingConfig):
 
     With several samples, an unset `inference.temperature` is 1. `checker: false` scores a file without the answer
     checker, though its rows have references. An environment takes `checker` as its adapter's option.
+
+    `base_folder` is where the files and modules that the config names lie, if they are not beside it. It is relative
+    to the config's own folder.
     """
 
     environments: list[EnvironmentConfig] = []
@@ -160,8 +163,9 @@ class EvalConfig(GradingConfig):
     checker: bool = True
     budget: float | None = Field(default=None, ge=0)
     max_failure_rate: float = Field(default=0.2, ge=0, le=1)
+    base_folder: str | None = None
 
-    operational: ClassVar = frozenset({"budget", "max_failure_rate"})
+    operational: ClassVar = frozenset({"budget", "max_failure_rate", "base_folder"})
 
     @model_validator(mode="before")
     @classmethod

@@ -29,6 +29,8 @@ def parse_config(data: Any, folder: str | os.PathLike[str] = ".") -> EvalConfig:
     if not isinstance(data, dict):
         raise InputError("A config is a mapping, with keys such as model, judge and environments.")
     _refuse_huge(data)
+    if isinstance(base := data.get("base_folder"), str):
+        folder = (Path(folder) / Path(base).expanduser()).resolve()
     try:
         return EvalConfig.model_validate(data, context={"folder": folder})
     except ValidationError as error:
