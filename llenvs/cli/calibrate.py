@@ -1,6 +1,7 @@
 """`llenvs calibrate`."""
 
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +26,8 @@ def calibrate(
     judge_column: Annotated[
         Names, typer.Option(metavar="COLUMN", help="Recorded verdicts; a dot reaches inside. Repeat it for a panel.")
     ] = None,
-    config: Annotated[Path | None, typer.Option("--config", "-c", help="Ask this YAML config's judges.")] = None,
+    config: Annotated[Path | None, typer.Option("--config", "-c", help="Ask its judges, or else its rewards.")] = None,
+    reward: Annotated[Names, typer.Option(metavar="MODULE:NAME", help="Ask this function or reward.")] = None,
     model: Annotated[str | None, typer.Option(help="Ask this model, in place of a config.")] = None,
     backend: Annotated[str | None, typer.Option(help="With --model: openai, anthropic or local.")] = None,
     base_url: Annotated[str | None, typer.Option(help="With --model: its server.")] = None,
@@ -39,12 +41,18 @@ def calibrate(
         str | None, typer.Option(metavar="COLUMN", help="What tells a row's task. [default: the question, or an id]")
     ] = None,
     scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="People's scale. Inferred if not given.")] = None,
-    judge_scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="The recorded judge's, if it differs.")] = None,
+    judge_scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="A recorded judge's or a function's.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,C", help="Read the labels as these categories.")] = None,
     probabilities: Annotated[str, typer.Option(help="Of a list of probabilities: expected or likeliest.")] = "expected",
     missing: Annotated[str, typer.Option(help="A row with no verdict: skip, wrong or tie.")] = "skip",
     fit: Annotated[str | None, typer.Option(help="Fit and cross-validate a mapping, panel or cascade.")] = None,
     save: Annotated[Path | None, typer.Option(help="Write the fit to this YAML file, for a judge to load.")] = None,
+    examples: Annotated[
+        Path | None, typer.Option(help="Write every disagreement to this new YAML file, as a judge's `examples`.")
+    ] = None,
+    examples_scale: Annotated[
+        Ends, typer.Option(metavar="LOW HIGH", help="The scale of their scores. [default: the judge's, or 1 10]")
+    ] = None,
     run: Annotated[Path | None, typer.Option(help="Keep the report in this run, for `llenvs view`.")] = None,
     name: Annotated[str | None, typer.Option(help="The report's name there. [default: the judge's]")] = None,
     question_column: QuestionColumn = None,
@@ -60,8 +68,13 @@ def calibrate(
     from llenvs.runs.scoring import Columns
     from llenvs.store import connect
 
-    if sum(map(bool, (judge_column, config, model))) > 1 or (not model and (backend or base_url or template or cache)):
-        raise InputError("Give the judge in one way: by --judge-column, by --config, or by --model and its options.")
+    ways, asks = sum(map(bool, (judge_column, config, reward, model))), bool(config or reward or model)
+    if ways > 1 or (not model and (backend or base_url or template or cache)):
+        raise InputError("Give the judge in one way: --judge-column, --config, --reward, or --model and its options.")
+    if examples_scale and not examples:
+        raise InputError("--examples-scale is the scale of the file that --examples writes. Add --examples FILE.")
+    if examples and (examples.exists() or examples.suffix not in (".yaml", ".yml") or not examples.parent.is_dir()):
+        raise InputError(f"Cannot save the examples as {examples}. Name a new .yaml file in a folder that exists.")
     if save and not fit:
         raise InputError("--save writes a fit. Add --fit mapping, panel or cascade.")
     if save:
@@ -69,15 +82,22 @@ def calibrate(
     if run:
         connect(run).close()
     served = {"backend": backend or "openai", "model": model, "base_url": base_url}
-    judge: Any = judge_column or (_judges(config, served, template, cache) if config or model else ())
+    judge: Any = judge_column or (_judges(config, reward, served, template, cache) if asks else ())
     options: dict[str, Any] = {"probabilities": probabilities, "missing": missing, "fit": fit}
     options |= {"where": where or (), "by": by, "cluster": cluster, "scale": scale, "judge_scale": judge_scale}
     options |= {"classes": classes.split(",") if classes else None, "rationale": rationale_column}
     options["columns"] = Columns(question_column, response_column, reference_column)
-    with progress_bar("Judging") if config or model else nullcontext() as bar:
+    options["examples"] = examples_scale or bool(examples)
+    # Users' rewards print, which would spoil the JSON.
+    with (
+        redirect_stdout(sys.stderr if as_json else sys.stdout),
+        progress_bar("Judging") if asks else nullcontext() as bar,
+    ):
         report = calibration.calibrate(file, human or (), judge, observers=[bar] if bar else [], **options)
     (print_json if as_json else _print_report)(report)
-    if run or (is_store(file) and not (config or model)):
+    if examples:
+        _save_examples(report.pop("examples"), examples, quiet=as_json)
+    if run or (is_store(file) and not asks):
         calibration.save_report(report, run or file, name)
     if save:
         calibration.save_fit(report, save)
@@ -87,14 +107,29 @@ def calibrate(
     raise typer.Exit(1 if report["passed"] is False else 0)
 
 
-def _judges(path: Path | None, served: dict[str, Any], template: str | None, cache: str | None) -> list[Any]:
+def _judges(
+    path: Path | None, rewards: Names, served: dict[str, Any], template: str | None, cache: str | None
+) -> list[Any]:
     from llenvs.config import load_config, parse_config
 
+    if rewards:
+        return list(parse_config({"rewards": rewards}).build_rewards())
     way = {"type": "pairwise"} if template == "pairwise" else {"template": template or "correctness"}
     config = load_config(path) if path else parse_config({"judge": {"model": served, "cache": cache, **way}})
-    if not config.judges:
-        raise InputError(f"{path} has no top-level `judge:`. Add the one to calibrate.")
-    return config.build_judges()
+    if not (config.judges or config.rewards):
+        raise InputError(f"{path} has no top-level `judge:` or `rewards:`. Add the one to calibrate.")
+    return config.build_judges() or [each.build() for each in config.rewards or ()]
+
+
+def _save_examples(examples: list[dict[str, Any]], path: Path, quiet: bool) -> None:
+    import yaml
+
+    try:
+        path.write_text(yaml.safe_dump({"examples": examples}, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    if not quiet:
+        print(plain(f"Saved {len(examples)} disagreements in {path}. Copy those that you want under the judge."))
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The base of the judges that call a model themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from llenvs.core.judge.base import Judge, usage_metadata
@@ -31,6 +31,9 @@ class ModelJudge(Judge):
             results and the user's turns, without the agent's prose), or the final "answer".
         options: The arguments of `Judge`, such as `name`, `weight` and `log`.
     """
+
+    examples: Sequence[Mapping[str, Any]] = ()
+    """Its few-shot examples, which `calibrate` leaves out of its figures."""
 
     def __init__(
         self,

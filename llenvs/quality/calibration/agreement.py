@@ -36,6 +36,14 @@ class HumanLabels:
     groups: dict[str, Mask]
     lengths: Numbers | None = None
     """Of the responses, where the rows hold them."""
+    examples: Sequence[int] = ()
+    """The rows that the judge has as few-shot examples."""
+
+    def without_examples(self, rows: Sequence[int]) -> "HumanLabels":
+        """The labels without those of the judge's few-shot examples, since it has been told their answers."""
+        label = self.label.copy()
+        label[list(rows)] = np.nan
+        return replace(self, label=label, examples=rows)
 
     def check(self, usable: Mask, left_out: dict[str, int]) -> None:
         """Raise if the usable rows are too few, or all of one class."""
@@ -55,7 +63,13 @@ class HumanLabels:
         """The rows that can be compared, and how many cannot, by cause."""
         rated, labelled = np.isfinite(self.ratings).any(axis=1), np.isfinite(self.label)
         usable = labelled if judge is None else labelled & np.isfinite(judge)
-        causes = {"no human label": ~rated, "raters split evenly": rated & ~labelled, "no verdict": labelled & ~usable}
+        shown = np.isin(np.arange(len(among)), self.examples)
+        causes = {
+            "no human label": ~rated,
+            "raters split evenly": rated & ~labelled & ~shown,
+            "a copy among the judge's examples": shown,
+            "no verdict": labelled & ~usable,
+        }
         return among & usable, {cause: count for cause, rows in causes.items() if (count := int((rows & among).sum()))}
 
     def figures(self, judge: Numbers, among: Mask | None = None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Agreement figures and their bootstrap intervals.
 
 A resample only changes how often each row counts. So each figure takes a matrix of weights, with a line for each
-distinct row and a column for each resample, and gives all judge_shares resampled values at once.
+distinct row and a column for each resample, and gives all its resampled values at once.
 """
 
 from typing import Any, NamedTuple

@@ -1,15 +1,18 @@
 """What a report says besides its figures: the worst disagreements, and caveats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from llenvs.core.judge.prompts.templates import as_text
+from llenvs.core.reward import Reward
 from llenvs.errors import InputError
+from llenvs.files import Rows
 from llenvs.quality.calibration.agreement import HumanLabels
 from llenvs.quality.calibration.figures import FEWEST_CLUSTERS
-from llenvs.quality.calibration.scales import Numbers
-from llenvs.quality.calibration.sources import Verdicts
+from llenvs.quality.calibration.items import ExampleFormat
+from llenvs.quality.calibration.scales import Numbers, Scale, checked_ends
+from llenvs.quality.calibration.sources import RunRows, Verdicts
 from llenvs.quality.calibration.table import Table, cell
 from llenvs.runs.scoring import Columns
 from llenvs.text import well_formed
@@ -37,6 +40,21 @@ def disagreements(
         names = {"human": labels.scale.name(labels.label[row]), "judge": labels.scale.name(judge[row])}
         found.append({"where": table.where(row), **names, **{k: _text(v) for k, v in texts.items() if v is not None}})
     return found
+
+
+def example_format(
+    wanted: bool | Sequence[float], scale: Scale, judges: Sequence[Reward], recorded: Sequence[float] | None, rows: Rows
+) -> ExampleFormat | None:
+    """How to write the disagreements as examples, if they are `wanted`. `recorded` is a recorded judge's own scale."""
+    if not wanted:
+        return None
+    if scale.kind == "classes":
+        raise InputError(f"An example has a score or a winner, and these labels are {scale}. Leave out --examples.")
+    form = ExampleFormat.of(judges[0]) if judges else ExampleFormat()
+    if wanted is True and (judges or isinstance(rows, RunRows)):
+        return form
+    low, high = checked_ends(recorded or (scale.low, scale.high) if wanted is True else wanted, "--examples-scale")
+    return form._replace(score_range=(low, high), whole_scores=high - low > 1)
 
 
 def caveats(report: Mapping[str, Any]) -> list[str]:

@@ -3,28 +3,35 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from llenvs.analysis.episodes import is_store
-from llenvs.core.judge import Judge
+from llenvs.core.adapted import RewardLike
 from llenvs.errors import InputError, check_choice
-from llenvs.files import ListRows, Rows, read_rows
 from llenvs.quality.calibration.agreement import HumanLabels, mean_figures
 from llenvs.quality.calibration.fitting import FOLDS, FitKind, Fitter, panel_mean
-from llenvs.quality.calibration.notes import caveats, disagreements
+from llenvs.quality.calibration.items import read_items, used_as_examples
+from llenvs.quality.calibration.notes import caveats, disagreements, example_format
 from llenvs.quality.calibration.reading import read_ratings, read_verdicts, verdict_label
 from llenvs.quality.calibration.scales import NO_VERDICT, Numbers, Scale, checked_ends, find_scale, read_label
-from llenvs.quality.calibration.sources import RUN_LABELS, JudgeQueries, RunRows, Verdicts, judges_to_ask
+from llenvs.quality.calibration.sources import (
+    RUN_LABELS,
+    RunRows,
+    Verdicts,
+    ask_judges,
+    check_judge_fits,
+    judges_to_ask,
+    open_rows,
+)
 from llenvs.quality.calibration.table import Table
 from llenvs.quality.calibration.within_task import length_scores, response_lengths
 from llenvs.runs import Observer
 from llenvs.runs.scoring import Columns
 
 Report: TypeAlias = dict[str, Any]
-"""Plain JSON, as docs/calibration.md describes it."""
+"""Plain JSON, as `calibrate` describes it."""
 
 MOST_GROUPS = 100
 LENGTH = "length"
@@ -33,7 +40,7 @@ LENGTH = "length"
 def calibrate(
     source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
     human: str | Sequence[str] = (),
-    judge: str | Sequence[str] | Judge | Sequence[Judge] = (),
+    judge: str | Sequence[str] | RewardLike | Sequence[RewardLike] = (),
     *,
     where: str | Iterable[str] = (),
     by: str | None = None,
@@ -46,23 +53,55 @@ def calibrate(
     fit: FitKind | None = None,
     columns: Columns = Columns(),
     rationale: str | None = None,
+    examples: bool | Sequence[float] = False,
     observers: Sequence[Observer] = (),
 ) -> Report:
-    """How well a judge agrees with people. The report's `passed` is the verdict.
+    """Measure how well a judge, or any other reward, agrees with people's labels.
+
+    Rows that the judge has as few-shot examples are left out, and so are rows with no label or whose raters split
+    evenly. A blamed response counts with the judge's worst score, as in training. A verdict that cannot be read, or is
+    off the scale by more than its width, counts as missing. Fewer than 10 usable rows, labels of one class only and a
+    label off the scale are errors. Intervals are 95% percentile intervals from up to 1,000 seeded resamples of whole
+    tasks, and the verdict uses the figures themselves.
 
     Args:
-        source: A file, rows, or a run, whose columns are its signals and the labels from `llenvs view`.
-        human: The column of people's labels, or one for each rater. For episodes, `label` or `reward` by default.
-        judge: The column of recorded verdicts, or a judge to ask. Several make a panel. For episodes, unset
-            gives the length baseline alone.
-        where: Row filters, such as "model!=Human".
-        by: A column whose values each get their own figures, and their own fit.
-        cluster: The column that tells a row's task. Its rows are paired, resampled and held out together.
-        scale: People's lowest and highest score. `judge_scale` is the recorded judge's, if it differs.
+        source: A file, rows, or a run, whose columns are its signals, `environment`, and `human`, which holds the
+            labels from `llenvs view`. A chat with no response column is an episode, and is judged whole.
+        human: The column of people's labels, or one for each rater. A dot reaches into a nested column, and a column
+            of lists or mappings holds several raters. The label is their mean score or their most common class. For
+            episodes the default is the first of `human`, `human_label`, `human_score`, `label`, `success` and `reward`.
+        judge: The column of recorded verdicts, or any reward to ask, such as a plain function. Several make a panel,
+            in which rewards count by their weights and a negative weight reverses a scale. On pairs, a function or a
+            reward model scores both responses. For episodes, leaving it out gives the length baseline alone.
+        where: Row filters, such as "model!=Human". Two `=` on one column keep either value.
+        by: A column whose values each get their own figures, baseline and fit.
+        cluster: The column that tells a row's task, whose rows are paired, resampled and held out together. The default
+            is the question or else an id column, and for episodes an id column or else the opening turns.
+        scale: People's lowest and highest score. It is inferred if not given.
+        judge_scale: The scale of recorded verdicts, or of a reward that declares no `bounds`.
         classes: Every label that there is, to read them as categories.
-        probabilities: What to take from a verdict that lists each score's probability.
+        probabilities: What to take from a verdict that lists each score's probability, lowest score first.
         missing: Whether a row with no verdict is left out, counts as wrong, or counts as a tie.
-        fit: What to fit. The figures are then those of the fitted judge, cross-validated.
+        fit: What to fit. The figures are then those of the fitted judge, cross-validated in 10 folds of whole tasks.
+        columns: The question, response and reference columns, where they cannot be inferred.
+        rationale: The column of a recorded judge's explanations.
+        examples: Add every disagreement to the report, as few-shot examples with people's labels. Their scores are on
+            the judge's scale, or on 1 to 10 where that is unknown. Give `(low, high)` for another scale.
+
+    Returns:
+        A plain dict. A figure that does not apply or is undefined is absent.
+
+        - `passed`, `verdict` and `notes` give the outcome, which is None with no judge.
+        - `n`, `left_out`, `left_out_because` and `filtered_out` count the rows.
+        - `agreement`, `kappa` (Cohen's, unweighted), `spearman`, `kendall` (tau-b), `pearson`, `rmse`, `auc` and `bias`
+          (the judge's mean less people's) have `intervals`, resampled by the column `clustered_by`.
+        - `baseline` has the best constant `answer`, its figure, and the judge's `advantage` with an interval.
+        - `within_task` has the `agreement` on `pairs` of one task's rows, and `length_baseline` has the same for a
+          judge that sees only length. In a task of over 256 rows, each is paired with a sample.
+        - `ceiling` has the raters' agreement with each other, and `confusion` has a row for each of people's labels.
+        - `disagreements` has the ten worst with the judge's rationale, and `examples` has them all, worst first.
+        - `groups` and `group_mean` come with `by`, `members` has each judge alone, and `fit` has what was fitted.
+        - `source`, `human`, `judge`, `kind`, `scale` and `scale_known` say what was compared.
     """
     check_choice("probabilities setting", probabilities, ["expected", "likeliest"])
     check_choice("missing setting", missing, ["skip", "wrong", "tie"])
@@ -70,7 +109,7 @@ def calibrate(
         check_choice("fit", fit, ["mapping", "panel", "cascade"])
     humans, named = _as_list(human), _as_list(judge)
     judges = judges_to_ask(named, fit) if not all(isinstance(each, str) for each in named) else []
-    rows = _open(source, humans, fit)
+    rows = open_rows(source, humans, unmapped=fit == "mapping")
     if isinstance(rows, RunRows):
         humans, named, scale = humans or [RUN_LABELS], named or rows.judges, scale or rows.ends
     table, notes = Table(rows, _as_list(where)), list[str]()
@@ -103,16 +142,24 @@ def calibrate(
     everyone = np.ones(len(table), bool)
     labelled, left_out = labels.left_out(everyone)
     labels.check(labelled, left_out)
+    for each in judges:
+        check_judge_fits(each, found)
+    form, places = example_format(examples, found, judges, judge_scale, rows), np.flatnonzero(labelled).tolist()
+    items = {}
+    if judges or form:  # Every row is read before any call is paid for.
+        items = dict(zip(places, read_items(table, places, columns, found.kind == "pairwise"), strict=True))
+    if shown := list(compress(items, used_as_examples([*items.values()], judges))):
+        labels, items = labels.without_examples(shown), {row: items[row] for row in sorted(items.keys() - {*shown})}
+        labels.check(*labels.left_out(everyone))
     fitter = fit and Fitter(fit, [each.name for each in judges] or _short_names(verdicts), found)
 
     if judges:
-        queries = JudgeQueries(table, np.flatnonzero(labelled).tolist(), columns, found)
-        verdicts = queries.ask(judges, fit == "mapping", observers)
+        verdicts = ask_judges(judges, items, len(table), fit == "mapping", observers)
     elif not named and lengths is not None:
         verdicts = {LENGTH: Verdicts(length_scores(labels.label, lengths)[1].tolist(), (0.0, 1.0))}
-    elif judge_scale is not None:
-        ends = checked_ends(judge_scale, "--judge-scale")
-        verdicts = {name: each._replace(ends=ends) for name, each in verdicts.items()}
+    if named and judge_scale is not None:
+        ends, declared = checked_ends(judge_scale, "--judge-scale"), {each.name for each in judges if each.bounds}
+        verdicts = {name: each if name in declared else each._replace(ends=ends) for name, each in verdicts.items()}
     scores = np.column_stack([_scores(table, *each, found, probabilities, notes) for each in verdicts.items()])
     weights = np.array([each.weight for each in verdicts.values()], float)
     combined, fitted = _fitted(fitter, labels, scores, by) if fitter else (_combined(scores, weights, found), None)
@@ -146,20 +193,14 @@ def calibrate(
     if not named:
         report |= {"passed": None, "verdict": "No judge was given, so these are the figures of length alone."}
     report["disagreements"] = disagreements(table, labels, combined, verdicts, columns)
+    if form:
+        wanted = found.share(labels.label)
+        report["examples"] = [form.example(items[row], wanted[row]) for row in labels.worst(combined, len(table))]
     return report | {"notes": notes + caveats(report)}
 
 
 def _as_list(given: Any) -> list[Any]:
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-
-
-def _open(source: Any, humans: Sequence[str], fit: str | None) -> Rows:
-    if not isinstance(source, str | os.PathLike):
-        return source if isinstance(source, Rows) else ListRows(source, "rows")
-    if is_store(source):
-        labelled = not humans or any(name.partition(".")[0] == RUN_LABELS for name in humans)
-        return RunRows(source, labelled, unmapped=fit == "mapping")
-    return read_rows(source)
 
 
 def _recorded(table: Table, names: Sequence[str], rationale: str | None) -> dict[str, Verdicts]:

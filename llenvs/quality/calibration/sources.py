@@ -3,28 +3,28 @@
 import os
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from llenvs.adapters.layout import Layout
-from llenvs.analysis.episodes import Episode, StoredRun
+from llenvs.analysis.episodes import Episode, StoredRun, is_store
+from llenvs.core.adapted import as_reward
 from llenvs.core.failures import FailureMonitor
-from llenvs.core.inputs import as_observation, split_transcript
-from llenvs.core.judge import Judge, JudgeCascade, JudgePanel
+from llenvs.core.judge import JudgeCascade, JudgePanel
 from llenvs.core.judge.calibration import UNMAPPED
-from llenvs.core.judge.methods.comparing import Comparer
+from llenvs.core.judge.methods.comparing import Comparer, read_comparison
+from llenvs.core.judge.model import ModelJudge
 from llenvs.core.log import MONITORED
-from llenvs.core.reward import any_needs_groups
+from llenvs.core.reward import Reward, any_needs_groups
+from llenvs.core.scoring import score_transitions
 from llenvs.core.signal import Signal, SignalBundle
 from llenvs.errors import InputError
-from llenvs.files import ListRows
+from llenvs.files import ListRows, Rows, read_rows
+from llenvs.quality.calibration.items import Item
 from llenvs.quality.calibration.scales import Scale
 from llenvs.quality.calibration.table import Table
 from llenvs.runs import Observer, Progress
-from llenvs.runs.response_files import Recorded, tools_of, turns_of
-from llenvs.runs.scoring import Columns
+from llenvs.runtime.bridge import run_sync
 from llenvs.store import SignalRecord
 from llenvs.store.labels import read_labels
 from llenvs.thinking import after_thinking
@@ -43,81 +43,74 @@ class Verdicts(NamedTuple):
     blamed: int = 0
 
 
-def judges_to_ask(given: Sequence[Any], fit: str | None) -> list[Judge]:
-    """The judges given, or the members of the panel or cascade to fit, since each must judge every row."""
-    judges = list(given)
+def judges_to_ask(given: Sequence[Any], fit: str | None) -> list[Reward]:
+    """The rewards given, or the members of the panel or cascade to fit, since each must judge every row."""
+    if any(isinstance(each, str) for each in given):
+        raise InputError("Give the judges as columns of recorded verdicts, or as rewards to ask, and not as both.")
+    judges = [as_reward(each) for each in given]
     if len(judges) == 1 and fit == "panel" and isinstance(judges[0], JudgePanel):
         judges = list(judges[0].judges)
     elif len(judges) == 1 and fit == "cascade" and isinstance(judges[0], JudgeCascade):
         judges = list(judges[0].stages)
-    for each in judges:
-        if not isinstance(each, Judge):
-            raise InputError(f"{each!r:.60} is no judge. Record its scores in a column, and name that.")
     if not judges or len({each.name for each in judges}) < len(judges):
         raise InputError("Give at least one judge, and each a name of its own.")
     return judges
 
 
-class JudgeQueries:
-    """Puts a table's labelled rows to judges. Every row is checked before any call is paid for."""
+def check_judge_fits(judge: Reward, scale: Scale) -> None:
+    """Raise unless the judge's verdicts can be held against labels of this kind."""
+    if scale.kind == "classes":
+        raise InputError(f"A judge gives scores or picks winners, and these labels are {scale}. Use numbers.")
+    pairwise = scale.kind == "pairwise"
+    # A reward with no prompt cannot be asked to compare, so it scores both responses of a pair instead.
+    if pairwise != judge.can_compare and isinstance(judge, ModelJudge | Comparer):
+        labels, wanted = ("pairwise", "pairwise") if pairwise else ("scores", "pointwise")
+        raise InputError(f"These labels are {labels}, so {judge.name!r} must be a {wanted} judge.")
 
-    def __init__(self, table: Table, rows: Sequence[int], columns: Columns, scale: Scale) -> None:
-        if scale.kind == "classes":
-            raise InputError(f"A judge gives scores or picks winners, and these labels are {scale}. Use numbers.")
-        self._size, self._rows, self._pairwise = len(table), rows, scale.kind == "pairwise"
-        episodes = None if self._pairwise else table.conversations(columns)
-        question = episodes or table.find("question", columns.question)
-        if episodes:
-            sides: list[Any] = [None]
-        elif self._pairwise:
-            sides = [table.find("response", f"{columns.response or 'response'}_{side}") for side in "ab"]
-        else:
-            sides = [table.find("response", columns.response, required=False, taken=[question])]
-        reference = table.find("reference", columns.reference, required=False, taken=[question, *sides])
-        layout = Layout(question, reference, final_turn="drop" if sides[0] else "keep")
-        self._items: list[tuple[Any, ...]] = []
-        for row in rows:
-            try:
-                cells = table.rows[row]
-                asked, truth = layout.read(cells)
-                if sides[0]:
-                    parts: Sequence[Any] = [asked, *(Recorded(side).action(cells) for side in sides)]
-                elif not isinstance(asked, str):
-                    parts = split_transcript(turns_of(cells, question) if episodes else asked)
-                else:
-                    raise InputError("there is no response, and no chat to judge whole. Name the response column.")
-                self._items.append((replace(as_observation(parts[0]), tools=tools_of(cells)), *parts[1:], truth, cells))
-            except InputError as error:
-                raise InputError(f"{table.where(row)}: {error}") from None
 
-    def ask(self, judges: Sequence[Judge], unmapped: bool, observers: Sequence[Observer]) -> dict[str, Verdicts]:
-        for judge in judges:
-            if self._pairwise != judge.can_compare:
-                labels, wanted = ("pairwise", "pairwise") if self._pairwise else ("scores", "pointwise")
-                raise InputError(f"These labels are {labels}, so {judge.name!r} must be a {wanted} judge.")
-        found, done, monitor = {}, 0, FailureMonitor()
-        for judge in judges:
-            cells, rationales, blamed = [None] * self._size, [None] * self._size, 0
-            start, size = 0, len(self._rows) if any_needs_groups([judge]) else FIRST_BATCH
-            while items := self._items[start : start + size]:
-                signals, verdicts = self._judge(judge, items, unmapped)
-                monitor.check(SignalBundle((signal,)) for signal in signals)
+def ask_judges(
+    judges: Sequence[Reward], items: Mapping[int, Item], size: int, unmapped: bool, observers: Sequence[Observer]
+) -> dict[str, Verdicts]:
+    """Each judge's verdicts on a table of `size` rows, of which `items` are put to it."""
+    found, done, monitor, rows = {}, 0, FailureMonitor(), list(items)
+    for judge in judges:
+        cells: list[Any] = [None] * size
+        rationales, blamed = [None] * size, 0
+        start, batch = 0, len(rows) if any_needs_groups([judge]) else FIRST_BATCH
+        while chosen := rows[start : start + batch]:
+            outcomes = _judge(judge, [items[row] for row in chosen], unmapped)
+            monitor.check(SignalBundle((signal,)) for _, signals in outcomes for signal in signals)
+            for row, (verdict, signals) in zip(chosen, outcomes, strict=True):
+                cells[row], rationales[row] = verdict, rationale_of(signals[0])
                 blamed += sum(signal.any_blamed for signal in signals)
-                for row, signal, verdict in zip(self._rows[start:], signals, verdicts, strict=False):
-                    cells[row], rationales[row] = verdict, _rationale(signal)
-                start, size, done = start + size, min(size * 2, LARGEST_BATCH), done + len(items)
-                for observer in observers:
-                    observer(Progress(done, len(judges) * len(self._rows), ()))
-            found[judge.name] = Verdicts(cells, judge.bounds, rationales, judge.weight, blamed)
-        return found
+            start, batch, done = start + batch, min(batch * 2, LARGEST_BATCH), done + len(chosen)
+            for observer in observers:
+                observer(Progress(done, len(judges) * len(rows), ()))
+        found[judge.name] = Verdicts(cells, judge.bounds or _unit_ends(cells), rationales, judge.weight, blamed)
+    return found
 
-    def _judge(self, judge: Judge, items: Sequence[Any], unmapped: bool) -> tuple[list[Signal], list[Any]]:
-        *texts, rows = zip(*items, strict=True)
-        if self._pairwise and isinstance(judge, Comparer):
-            comparisons = judge.compare_batch(*texts, rows=rows)
-            return [each.signal for each in comparisons], [each.winner for each in comparisons]
-        signals = judge.score_batch(*texts, rows=rows)
-        return signals, [_score(signal, unmapped) for signal in signals]
+
+def _judge(judge: Reward, items: Sequence[Item], unmapped: bool) -> list[tuple[Any, Sequence[Signal]]]:
+    """Each item's score or winner, with the signals that it was read from."""
+
+    def score(side: int | None = None) -> list[Signal]:
+        bundles = run_sync(score_transitions([judge], [item.transition(side) for item in items]))
+        return [bundle.signals[0] for bundle in bundles]
+
+    if len(items[0].responses) == 1:
+        return [(_score(signal, unmapped), [signal]) for signal in score()]
+    if judge.can_compare:
+        return [(read_comparison(signal).winner, [signal]) for signal in score()]
+    return [(_higher(a.score, b.score), [a, b]) for a, b in zip(score(0), score(1), strict=True)]
+
+
+def _higher(a: float | None, b: float | None) -> str | None:
+    return None if a is None or b is None else "a" if a > b else "b" if b > a else "tie"
+
+
+def _unit_ends(cells: Sequence[Any]) -> tuple[float, float] | None:
+    """0 to 1, the usual scale of a reward, if all its scores lie there."""
+    return (0.0, 1.0) if all(0 <= each <= 1 for each in cells if isinstance(each, int | float)) else None
 
 
 class RunRows(ListRows):
@@ -136,7 +129,7 @@ class RunRows(ListRows):
         self._episodes = [episode.last.episode for episode in episodes]
         rows = [
             {signal.name: _score(signal, unmapped) for signal in episode.last.signals}
-            | {"rationale": {signal.name: _rationale(signal) for signal in episode.last.signals}}
+            | {"rationale": {signal.name: rationale_of(signal) for signal in episode.last.signals}}
             | _texts(episode)
             | {"environment": episode.last.environment, RUN_LABELS: labels.get(episode.id)}
             for episode in episodes
@@ -148,11 +141,18 @@ class RunRows(ListRows):
         return self._episodes[index]
 
     def verdicts(self, table: Table, name: str, cells: Sequence[Any]) -> Verdicts:
-        normalized = all(0 <= each <= 1 for each in cells if isinstance(each, int | float))
         rationales = [row["rationale"].get(name) for row in table.rows]
-        return Verdicts(
-            cells, (0.0, 1.0) if normalized else None, rationales, self._weights.get(name, 1.0), self._blamed[name]
-        )
+        return Verdicts(cells, _unit_ends(cells), rationales, self._weights.get(name, 1.0), self._blamed[name])
+
+
+def open_rows(source: Any, humans: Sequence[str], unmapped: bool = False) -> Rows:
+    """The rows of a file, a list or a run. `humans` names the columns that will be read as labels."""
+    if not isinstance(source, str | os.PathLike):
+        return source if isinstance(source, Rows) else ListRows(source, "rows")
+    if is_store(source):
+        labelled = not humans or any(name.partition(".")[0] == RUN_LABELS for name in humans)
+        return RunRows(source, labelled, unmapped)
+    return read_rows(source)
 
 
 def _texts(episode: Episode) -> dict[str, Any]:
@@ -182,5 +182,5 @@ def _score(signal: Signal | SignalRecord, unmapped: bool) -> Any:
     return (signal.metadata or {}).get(UNMAPPED, signal.reward) if unmapped else signal.reward
 
 
-def _rationale(signal: Signal | SignalRecord) -> Any:
+def rationale_of(signal: Signal | SignalRecord) -> Any:
     return (signal.metadata or {}).get("rationale") or after_thinking(signal.feedback or "").strip()

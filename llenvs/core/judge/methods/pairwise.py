@@ -48,7 +48,7 @@ class PairwiseJudge(ModelJudge, Comparer):
         **options: Any,
     ) -> None:
         super().__init__(backend, **options)
-        self.baseline = baseline
+        self.baseline, self.examples = baseline, tuple(examples)
         self._comparer = PairComparer(instructions, system_prompt, template, verdict_reader, examples)
         self._template_name = "pairwise" if template is None else "custom"
 

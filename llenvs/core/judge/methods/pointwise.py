@@ -61,7 +61,7 @@ class JudgeReward(ModelJudge):
         self.normalize, self.score_extractor, self.scoring = normalize, score_extractor, scoring
         self._style: VerdictStyle = "alone" if (scoring, verdict_format) == ("expected", "brackets") else verdict_format
         self._prompter = Prompter(template, self._style, system_prompt, score_range, examples)
-        self.template = self._prompter.template
+        self.template, self.examples = self._prompter.template, tuple(examples)
         self.score_range = self.template.score_range
         self.bounds = (0.0, 1.0) if normalize else self.score_range
         if "view" not in options and self._prompter.built_in and self._prompter.built_in.needs_reference:
