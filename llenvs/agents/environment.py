@@ -246,7 +246,7 @@ class ToolEnvironment(Environment):
         observation = episode.observation_after([shown, *replies])
         counts: dict[str, Any] = {"own_turns": episode.own_turns + 1, "calls": episode.calls + len(action.tool_calls)}
         after = ToolState(observation, episode.hidden, session=session, turns=turns, **counts)
-        if not (done or after.own_turns >= self.max_turns or session.outage):
+        if not (done or after.own_turns >= self.max_turns or session.outage or session.damage):
             return after, tuple(signals), None
         return after, (), FinishedEpisode(session, Action.from_messages(turns, action.truncated), not done, signals)
 

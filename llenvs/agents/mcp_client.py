@@ -15,10 +15,11 @@ from llenvs.agents.tools import ToolError, ToolUnavailable, result_text, tool_sc
 from llenvs.errors import InputError, MissingExtraError
 from llenvs.runtime.bridge import PerProcess, on_loop, run_sync
 from llenvs.text import to_json
+from llenvs.turns import ToolCall
 
 T = TypeVar("T")
 
-CONNECT_SECONDS = 120.0
+CONNECT_SECONDS, LEAST_PING_SECONDS = 120.0, 5.0
 
 
 class MCPServer:
@@ -99,28 +100,40 @@ class Connection:
         self.first_snapshot: Any = None
         self._link: _Link | None = None
         self._opening = asyncio.Lock()
-        self._has_state = False
+        self.has_state = False
+        """It has taken calls of one episode, which a new process or session would not know of."""
+        self._calls: list[ToolCall] = []
 
     async def list_tools(self) -> list[Any]:
         return await on_loop(self._use(_list_tools))
 
-    async def call(self, name: str, arguments: Mapping[str, Any], seconds: float | None) -> str:
+    async def call(self, call: ToolCall, seconds: float | None) -> str:
         try:
-            result = await on_loop(self._use(lambda client: _call(client, name, arguments), seconds))
+            result = await on_loop(self._use(lambda client: _call(client, call.name, call.arguments), seconds))
         except (ToolError, TimeoutError):
-            self._has_state = not self.server.shared
+            self._note(call)
             raise
-        self._has_state = not self.server.shared
+        self._note(call)
         return result
+
+    async def is_broken_by(self, last: ToolCall | None, seconds: float) -> bool:
+        """Whether the agent's calls are what stopped the server: they stop a fresh one too, and another then works.
+
+        `last` is the call that failed, if one did. Earlier calls are made again only on a server that resets or shows
+        its world, since those of any other may have changed something outside it.
+        """
+        holds_world = self.server.reset_tool or self.server.snapshot_tool
+        calls = [*(self._calls if holds_world else ()), *([last] if last else ())]
+        return await self._survives(calls, seconds) is False and await self._survives((), seconds) is True
 
     async def snapshot(self) -> Any:
         return await on_loop(self._use(self._snapshot))
 
-    async def is_healthy(self, seconds: float | None) -> bool:
+    async def is_healthy(self, seconds: float) -> bool:
         """Whether the open connection still answers. Listing the tools serves as a ping in every protocol version."""
         with suppress(Exception):
             if self._link is not None:
-                await on_loop(asyncio.wait_for(self._link.run(_list_tools), seconds))
+                await on_loop(asyncio.wait_for(self._link.run(_list_tools), max(seconds, LEAST_PING_SECONDS)))
                 return True
         return False
 
@@ -129,10 +142,30 @@ class Connection:
             self._link = None
             await on_loop(link.close())
 
+    def _note(self, call: ToolCall) -> None:
+        if not self.server.shared:
+            self.has_state = True
+            self._calls.append(call)
+
+    async def _survives(self, calls: Sequence[ToolCall], seconds: float) -> bool | None:
+        """Whether a fresh process or session still answers after `calls`. None if it cannot be started."""
+        fresh, started = Connection(self.server, self._row), False
+        try:
+            await fresh.list_tools()
+            started = True
+            for call in calls:
+                with suppress(ToolError, TimeoutError):
+                    await fresh.call(call, seconds)
+            return await fresh.is_healthy(seconds)
+        except (ToolUnavailable, TimeoutError):
+            return False if started else None
+        finally:
+            await fresh.close()
+
     async def _use(self, request: Callable[[Any], Awaitable[T]], seconds: float | None = CONNECT_SECONDS) -> T:
         async with self._opening:
             if self._link is None or self._link.lost:
-                if self._has_state:
+                if self.has_state:
                     raise ToolUnavailable("The MCP server was lost, and the episode's state with it.")
                 await self._open()
         assert self._link is not None

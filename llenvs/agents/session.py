@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from llenvs.agents.journal import CallJournal
-from llenvs.agents.mcp_client import MCPServer
+from llenvs.agents.mcp_client import Connection, MCPServer
 from llenvs.agents.toolbox import Toolbox
 from llenvs.agents.tools import FunctionTool, ToolError, ToolUnavailable, result_text, run_function
 from llenvs.core.state import State
@@ -94,14 +94,14 @@ class ToolSession:
         if hasattr(self.world, "snapshot"):
             return await _snapshot(self._first_world), await _snapshot(self.world)
         for server, connection in self._connections.items():
-            if server.snapshot_tool and self.outage is None:
+            if server.snapshot_tool and self.outage is None and self.damage is None:
                 try:
                     after = await connection.snapshot()
                     return connection.first_snapshot, after
                 except (ToolUnavailable, ToolError, TimeoutError) as error:
                     problem = f"The world's snapshot could not be read. {error}"
                     # It could be read before the agent's calls, so on a sound server they are the cause.
-                    if self.counts and await self._is_healthy(server):
+                    if self.counts and (await self._is_healthy(server) or await self._broke(server, None)):
                         self.damage = problem
                     else:
                         self.outage = problem
@@ -149,6 +149,8 @@ class ToolSession:
             raise ToolError('A call must be valid JSON of the form {"name": "a tool", "arguments": {...}}.')
         if (tool := self.toolbox.tools.get(call.name)) is None:
             raise ToolError(str(unknown("tool", call.name[:64], self.toolbox.tools)))
+        if self.damage is not None:
+            raise ToolError(self.damage)
         healthy: list[bool | None] = []
         while self.outage is None:
             try:
@@ -166,6 +168,8 @@ class ToolSession:
                         raise ToolError(f"That address cannot be reached: {type(error).__name__}.") from None
                     if all(healthy[-2:]):
                         raise ToolError(f"The tool works, but this call fails with {type(error).__name__}.") from None
+                    if isinstance(tool, MCPServer) and await self._broke(tool, call):
+                        raise await self._blame_for_crash(self._connection(tool)) from None
                     detail = error if isinstance(error, ToolUnavailable) else type(error).__name__
                     raise ToolUnavailable(f"The tool {call.name} is unavailable: {detail}") from None
             await asyncio.sleep(backoff(len(healthy), FIRST_RETRY, LONGEST_RETRY))
@@ -174,7 +178,7 @@ class ToolSession:
     async def _run(self, tool: FunctionTool | MCPServer, call: ToolCall) -> str:
         seconds = self.toolbox.timeout
         if isinstance(tool, MCPServer):
-            return await (self._connections.get(tool) or tool.connection({})).call(call.name, call.arguments, seconds)
+            return await self._connection(tool).call(call, seconds)
         arguments = tool.checked(copy.deepcopy(call.arguments))  # A tool may change what it is given.
         if not tool.method:
             timeout = None if tool.has_own_timeout else seconds
@@ -186,17 +190,35 @@ class ToolSession:
         self.world = world
         return text
 
+    def _connection(self, server: MCPServer) -> Connection:
+        return self._connections.get(server) or server.connection({})
+
+    async def _broke(self, server: MCPServer, call: ToolCall | None) -> bool:
+        """Whether the agent stopped the server. Were that an outage, it could escape any low reward by doing so."""
+        if await self._passes_health_check() is False:
+            return False
+        return await self._connection(server).is_broken_by(call, self.toolbox.timeout)
+
+    async def _blame_for_crash(self, connection: Connection) -> ToolError:
+        """The error to show. The server starts again for the next call, unless the episode's state went with it."""
+        await connection.close()
+        if connection.has_state:
+            self.damage = "The agent's calls stopped the MCP server, and the episode's state was lost."
+        return ToolError("This call stopped the tool's server.")
+
     async def _is_healthy(self, tool: FunctionTool | MCPServer) -> bool | None:
-        """None if there is no way to tell. A check passes unless it raises or returns False."""
-        seconds, check = self.toolbox.timeout, self.toolbox.health_check
+        """Whether the service behind a tool works. None if there is no way to tell."""
         if isinstance(tool, MCPServer):
-            answers = await (self._connections.get(tool) or tool.connection({})).is_healthy(max(seconds, 5))
-            if not answers or check is None:
-                return answers
-        if check is None:
+            answers = await self._connection(tool).is_healthy(self.toolbox.timeout)
+            return answers and await self._passes_health_check() is not False
+        return await self._passes_health_check()
+
+    async def _passes_health_check(self) -> bool | None:
+        """The user's check passes unless it raises or returns False. None if there is none."""
+        if (check := self.toolbox.health_check) is None:
             return None
         try:
-            return (passed := await run_function(check, seconds)) is None or bool(passed)
+            return (passed := await run_function(check, self.toolbox.timeout)) is None or bool(passed)
         except Exception:
             return False
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections import Counter
 
 import anyio
@@ -36,6 +37,18 @@ def secret() -> str:
 @server.tool()
 async def hang() -> None:
     await anyio.sleep(600)
+
+
+@server.tool()
+def crash(at: int = 0) -> None:
+    """End the process, if the counter has reached `at`."""
+    if counts[None] >= at:
+        os._exit(1)
+
+
+@server.tool()
+async def freeze() -> None:
+    time.sleep(600)  # It blocks the server's loop.
 
 
 if __name__ == "__main__":

@@ -88,6 +88,38 @@ def test_a_dead_server_is_started_again_unless_it_held_the_episodes_state(shared
     assert (last.failed, last.reward) == (not shared, shared)
 
 
+@pytest.mark.parametrize(
+    ("options", "turns"),
+    [
+        ({}, [call("count", by=1), call("crash")]),
+        ({"snapshot_tool": "inverse"}, [call("count", by=2), call("crash", at=2)]),
+    ],
+    ids=["by one call", "by several"],
+)
+def test_an_agent_that_crashes_its_server_earns_the_lowest_total_and_stays_in_training(options, turns):
+    harm = FunctionReward(lambda: 0, name="harm", weight=-2, bounds=(0, 1))
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, **options), extra_rewards=[harm]) as env:
+        last = play(env, *turns, "391")[-1]
+    assert (last.done, last.failed, last.rewards.blamed, last.reward) == (True, False, True, -2)
+
+
+@pytest.mark.parametrize(("shared", "tool"), [(False, "crash"), (True, "crash"), (True, "freeze")])
+def test_stopping_a_server_that_held_no_state_is_the_agents_mistake_and_the_episode_goes_on(shared, tool):
+    timeout = 2 if tool == "freeze" else 30
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, shared=shared), retries=0, timeout=timeout) as env:
+        stopped, last = play(env, call(tool), "0")
+        assert shown(stopped) == ["Error: This call stopped the tool's server."]
+        assert (last.failed, last.reward) == (False, 0)
+        assert not play(env, call("count", by=1), "391")[-1].failed
+
+
+def test_a_server_that_dies_of_other_causes_is_not_blamed_on_the_agent_at_its_snapshot():
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, snapshot_tool="inverse")) as env:
+        (first,) = play(env, call("pid"))
+        os.kill(int(shown(first)[0]), signal.SIGKILL)
+        assert play(env, "391", state=first.next_state)[0].failed
+
+
 def test_breaking_the_snapshot_earns_the_lowest_total():
     harm = FunctionReward(lambda world: world.snapshot()["inverse"], name="harm", weight=-2, bounds=(0, 1))
     with ToolEnvironment(tasks(), MCPServer(COUNTER, snapshot_tool="inverse"), extra_rewards=[harm]) as env:
