@@ -37,7 +37,10 @@ _CLOSINGS = {each: re.compile(re.escape(each.closing)) for each in FORMATS.value
 _CLOSINGS[FORMATS["gpt-oss"]] = re.compile(r"<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>")
 _ANY_CLOSING = re.compile("|".join(each.pattern for each in _CLOSINGS.values()))
 _OPENINGS = tuple(each.opening for each in FORMATS.values())
-_OPENING_OF_A_LINE = re.compile(rf"^[ \t]*+(?:{'|'.join(map(re.escape, _OPENINGS))})", re.M)
+_PROMPTED = Markers("<thinking>", "</thinking>")
+"""Tags that prompts often ask for. No server strips them, so users see what they hold, and judges must see it too."""
+_OPENING_OF_A_LINE = re.compile(rf"^[ \t]*+(?:{'|'.join(map(re.escape, (*_OPENINGS, _PROMPTED.opening)))})", re.M)
+_PROMPTED_BLOCK = re.compile(rf"^[ \t]*+{_PROMPTED.opening}", re.M)
 JUDGE_CLOSING = re.compile(rf"{_ANY_CLOSING.pattern}|</thinking>|</reasoning>")
 _JUDGE_OPENINGS = (*_OPENINGS, "<thinking>", "<reasoning>")
 # What is left of gpt-oss's channels once a tokenizer has dropped its special tokens.
@@ -89,7 +92,8 @@ def split_thinking(response: str, format: ThinkingFormat = "auto", prompt: str =
         return Split(answer, response, thinking) if format == "auto" else Split(answer, answer, thinking, not closed)
     if format == "auto" and (lone := list(_ANY_CLOSING.finditer(response))):
         return Split(sure_answer(response), response, response[: lone[-1].start()])
-    return Split(sure_answer(response) if any(each.opening in text for each in possible) else response, response)
+    has_block = any(each.opening in text for each in possible) or _PROMPTED_BLOCK.search(text)
+    return Split(sure_answer(response) if has_block else response, response)
 
 
 def sure_answer(text: str) -> str:
@@ -97,6 +101,9 @@ def sure_answer(text: str) -> str:
     if not _may_have_markers(text):
         return text
     *earlier, rest = _ANY_CLOSING.split(text)
+    if _PROMPTED_BLOCK.search(rest):
+        *thought, rest = rest.split(_PROMPTED.closing)
+        earlier += thought
     return _OPENING_OF_A_LINE.split(rest.lstrip() if earlier else rest, 1)[0]
 
 
