@@ -42,6 +42,9 @@ def calibrate(
     ] = None,
     scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="People's scale. Inferred if not given.")] = None,
     judge_scale: Annotated[Ends, typer.Option(metavar="LOW HIGH", help="A recorded judge's or a function's.")] = None,
+    scale_of: Annotated[
+        Names, typer.Option(metavar="NAME=LOW,HIGH", help="One judge's scale, where they differ. Repeat it.")
+    ] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,C", help="Read the labels as these categories.")] = None,
     probabilities: Annotated[str, typer.Option(help="Of a list of probabilities: expected or likeliest.")] = "expected",
     missing: Annotated[str, typer.Option(help="A row with no verdict: skip, wrong or tie.")] = "skip",
@@ -84,7 +87,8 @@ def calibrate(
     served = {"backend": backend or "openai", "model": model, "base_url": base_url}
     judge: Any = judge_column or (_judges(config, reward, served, template, cache) if asks else ())
     options: dict[str, Any] = {"probabilities": probabilities, "missing": missing, "fit": fit}
-    options |= {"where": where or (), "by": by, "cluster": cluster, "scale": scale, "judge_scale": judge_scale}
+    options |= {"where": where or (), "by": by, "cluster": cluster, "scale": scale}
+    options["judge_scale"] = _scales_by_name(scale_of, judge_scale) if scale_of else judge_scale
     options |= {"classes": classes.split(",") if classes else None, "rationale": rationale_column}
     options["columns"] = Columns(question_column, response_column, reference_column)
     options["examples"] = examples_scale or bool(examples)
@@ -119,6 +123,16 @@ def _judges(
     if not (config.judges or config.rewards):
         raise InputError(f"{path} has no top-level `judge:` or `rewards:`. Add the one to calibrate.")
     return config.build_judges() or [each.build() for each in config.rewards or ()]
+
+
+def _scales_by_name(given: list[str], shared: Ends) -> dict[str, list[float]]:
+    if shared:
+        raise InputError("Give --judge-scale for all judges, or --scale-of for each, and not both.")
+    try:
+        parts = [each.rpartition("=") for each in given]
+        return {name: [*map(float, ends.split(","))] for name, _, ends in parts}
+    except ValueError:
+        raise InputError("--scale-of takes a name and its lowest and highest score, such as rm=-30,40.") from None
 
 
 def _save_examples(examples: list[dict[str, Any]], path: Path, quiet: bool) -> None:

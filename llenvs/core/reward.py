@@ -63,6 +63,15 @@ class Reward:
         """Its `bounds`, or 0 to 1 if it declares none."""
         return self.bounds or (0.0, 1.0)
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether its raw scores have no scale of their own, so that a calibration supplies one."""
+        return self.bounds is None
+
+    def raw_score(self, signal: Signal) -> float | None:
+        """An unbounded reward's number for one of its signals, before any squashing. None if a rule set the reward."""
+        return None if signal.blamed or signal.span else signal.score
+
     def children(self) -> Sequence["Reward"]:
         """The rewards that it calls."""
         return ()

@@ -177,7 +177,7 @@ class Judge(Reward):
         with logged_by(self.log), batch_context(deadline) as context:
             signals = await self._judge_samples(transitions, context)
         if self.calibration.mapping:
-            signals = [self.calibration.apply(signal, self.score_bounds) for signal in signals]
+            signals = [self._mapped(signal) for signal in signals]
         if errors := [signal.error for signal in signals if signal.error]:
             self._warn(f"{self.name!r} has no verdict on {len(errors)} of {len(signals)} responses: {errors[0]}")
         for backend in backends_of([self]):
@@ -185,6 +185,9 @@ class Judge(Reward):
         if self.log is not None:
             await self.log.record(transitions, [SignalBundle((signal,)) for signal in signals])
         return signals
+
+    def _mapped(self, signal: Signal) -> Signal:
+        return self.calibration.apply(signal, self.score_bounds)
 
     def _settled(self, state: State, action: Action) -> Signal | None:
         """The signal for a response that needs no call, or None."""

@@ -4,30 +4,55 @@ import math
 import os
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+from llenvs.core.reward import Reward
 from llenvs.core.signal import Signal
 from llenvs.errors import InputError, check_choice
+from llenvs.runtime.warnings import LimitedWarning
 
 UNMAPPED = "unmapped_reward"
 """The key of a signal's metadata that holds its reward as it was before the mapping."""
 
 
+class RawScale:
+    """The range on which a fit read an unbounded reward's raw scores."""
+
+    def __init__(self, reward: Reward, low: float, high: float) -> None:
+        self.reward, self.low, self.high = reward, low, high
+        self._warn = LimitedWarning(every=60)
+
+    def share(self, signal: Signal) -> float | None:
+        """How far up the range the signal's raw score is, from 0 to 1. None if it has no raw score."""
+        if (raw := self.reward.raw_score(signal)) is None:
+            return None
+        if not self.low <= raw <= self.high:
+            self._warn(_beyond(self.reward.name, raw, self.low, self.high))
+        return min(max((raw - self.low) / (self.high - self.low), 0.0), 1.0)
+
+
 @dataclass(frozen=True)
 class Calibration:
-    """A fit of a judge to people's labels. Every number is a share of its scale, from 0 to 1.
+    """A fit of a judge to people's labels. The mapping and the band are in shares of a scale, from 0 to 1.
 
     Args:
         mapping: Points `(judge's score, people's score)`, joined by straight lines.
         weights: The weight of each of a panel's judges, by name.
         unsure: The scores that a cascade's first stage passes on, as `(low, high)`.
+        scales: The `(low, high)` that each judge's scores were read on, by name and in the judges' order. The raw
+            scores of a `RewardModel`, or of a reward without `bounds`, become shares of it. A score beyond it counts
+            as its end, with a warning. Any other judge's scores are shares of its own bounds.
     """
 
     mapping: Sequence[Sequence[float]] = ()
     weights: Mapping[str, float] | None = None
     unsure: Sequence[float] | None = None
+    scales: Mapping[str, Sequence[float]] | None = None
+    _warn: LimitedWarning = field(
+        default_factory=lambda: LimitedWarning(every=60), init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         points, weights = self.mapping, self.weights
@@ -41,6 +66,12 @@ class Calibration:
             raise InputError("weights must give each judge's name a number of at least 0, and one of them more.")
         if self.unsure is not None and not (_is_pair_of_shares(self.unsure) and self.unsure[0] <= self.unsure[1]):
             raise InputError("unsure must be [low, high], within 0 to 1.")
+        if (scales := self.scales) is not None:
+            if not (isinstance(scales, Mapping) and all(map(_is_range, scales.values()))):
+                raise InputError("scales must give each judge's name its [low, high], with low below high.")
+            count = len(weights) if weights else 2 if self.unsure else 1
+            if len(scales) != count or (weights and set(scales) != set(weights)):
+                raise InputError(f"scales must have one entry for each judge of the fit, which has {count}.")
 
     @staticmethod
     def of(setting: "CalibrationSetting") -> "Calibration":
@@ -62,11 +93,22 @@ class Calibration:
     def as_values(self) -> dict[str, Any]:
         """The fit as the YAML has it."""
         values = {
+            "scales": {name: list(ends) for name, ends in (self.scales or {}).items()},
             "weights": dict(self.weights or {}),
             "unsure": list(self.unsure or ()),
             "mapping": list(map(list, self.mapping)),
         }
         return {key: value for key, value in values.items() if value}
+
+    def raw_scales(self, judges: Sequence[Reward]) -> list[RawScale | None]:
+        """The range for each unbounded judge, of a panel, a cascade, or one that is mapped. None for any other."""
+        if not self.scales:
+            return [None] * len(judges)
+        if self.weights:
+            ranges = [self.scales[judge.name] for judge in judges]
+        else:  # A cascade's two stages in order, or one range for all that is mapped.
+            ranges = [*self.scales.values()] * (1 if self.unsure else len(judges))
+        return [_raw_scale(judge, *ends) for judge, ends in zip(judges, ranges, strict=True)]
 
     def apply(self, signal: Signal, scale: tuple[float, float]) -> Signal:
         """Map a signal's reward. A mapping may lift the bottom of the scale, but never a score set by a rule."""
@@ -74,6 +116,8 @@ class Calibration:
             return signal
         metadata = {**(signal.metadata or {}), UNMAPPED: signal.reward}
         if signal.span is None:
+            if not scale[0] - 1e-9 <= signal.score <= scale[1] + 1e-9:
+                self._warn(_beyond(signal.name, signal.score, *scale))
             return replace(signal, reward=self._mapped(signal.score, scale), metadata=metadata)
         low, high = signal.span
         span = min(low, self._mapped(low, scale)), max(high, self._mapped(high, scale))
@@ -88,6 +132,25 @@ class Calibration:
 
 
 CalibrationSetting: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Calibration | None
+
+
+def _raw_scale(judge: Reward, low: float, high: float) -> RawScale | None:
+    if judge.unbounded:
+        return None if (low, high) == (0, 1) else RawScale(judge, low, high)
+    # Only raw scores are negative, unless the judge's own scale is. A fit on such a scale was made for another judge.
+    if low < 0 and (low, high) not in (judge.bounds, getattr(judge, "score_range", None)):
+        raise InputError(
+            f"This calibration read {judge.name!r} on a scale of {low:g} to {high:g}, which is not that judge's. "
+            "Fit it again with each judge's own scale, as in --scale-of NAME=LOW,HIGH."
+        )
+    return None
+
+
+def _beyond(name: str, score: float, low: float, high: float) -> str:
+    return (
+        f"{name!r} gave {score:g}, and its calibration covers {low:g} to {high:g}, so it counts as the nearer end. "
+        "Calibrate again, with a --judge-scale that holds such scores."
+    )
 
 
 def _split_group(name: str) -> tuple[str, str]:
@@ -111,12 +174,20 @@ def _from_values(values: Any, group: str) -> Calibration:
     if not isinstance(values, Mapping) or not values:
         raise InputError("It holds no calibration. Make one with `llenvs calibrate --fit KIND --save FILE`.")
     for key in values:
-        check_choice("key", key, ["mapping", "weights", "unsure"])
+        check_choice("key", key, ["mapping", "weights", "unsure", "scales"])
     return Calibration(**values)
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
 def _is_weight(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+    return _is_number(value) and value >= 0
+
+
+def _is_range(ends: Any) -> bool:
+    return isinstance(ends, list | tuple) and len(ends) == 2 and all(map(_is_number, ends)) and ends[0] < ends[1]
 
 
 def _is_pair_of_shares(pair: Any) -> bool:

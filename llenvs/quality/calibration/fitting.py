@@ -1,7 +1,7 @@
 """Fitting a `Calibration`, and trying it on questions that it was not fitted to. Every score here is from 0 to 1."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
@@ -30,6 +30,8 @@ class Fitter:
     kind: FitKind
     names: Sequence[str]
     scale: Scale
+    judge_scales: Mapping[str, Sequence[float]] | None = None
+    """What each judge's scores are shares of, for the fit to record."""
 
     def __post_init__(self) -> None:
         count = len(self.names)
@@ -66,8 +68,10 @@ class Fitter:
         complete = np.isfinite(scores).all(axis=1)
         scores, human = scores[complete], human[complete]
         if self.kind == "mapping":
-            return Calibration(mapping=_isotonic_curve(scores[:, 0], human))
-        return self._panel(scores, human) if self.kind == "panel" else self._cascade(scores, human)
+            fit = Calibration(mapping=_isotonic_curve(scores[:, 0], human))
+        else:
+            fit = self._panel(scores, human) if self.kind == "panel" else self._cascade(scores, human)
+        return replace(fit, scales=self.judge_scales)
 
     def predict(self, fit: Calibration, scores: Numbers) -> Numbers:
         """What a judge that loads `fit` would give."""

@@ -13,9 +13,10 @@ from llenvs.errors import InputError, check_choice
 from llenvs.quality.calibration.agreement import HumanLabels, mean_figures
 from llenvs.quality.calibration.fitting import FOLDS, FitKind, Fitter, panel_mean
 from llenvs.quality.calibration.items import read_items, used_as_examples
+from llenvs.quality.calibration.judge_scales import JudgeScale, on_own_scales, scales_to_save, stated_scales
 from llenvs.quality.calibration.notes import caveats, disagreements, example_format
 from llenvs.quality.calibration.reading import read_ratings, read_verdicts, verdict_label
-from llenvs.quality.calibration.scales import NO_VERDICT, Numbers, Scale, checked_ends, find_scale, read_label
+from llenvs.quality.calibration.scales import NO_VERDICT, Numbers, Scale, find_scale, read_label
 from llenvs.quality.calibration.sources import (
     RUN_LABELS,
     RunRows,
@@ -46,7 +47,7 @@ def calibrate(
     by: str | None = None,
     cluster: str | None = None,
     scale: Sequence[float] | None = None,
-    judge_scale: Sequence[float] | None = None,
+    judge_scale: JudgeScale = None,
     classes: Sequence[Any] | None = None,
     probabilities: Literal["expected", "likeliest"] = "expected",
     missing: Literal["skip", "wrong", "tie"] = "skip",
@@ -78,7 +79,9 @@ def calibrate(
         cluster: The column that tells a row's task, whose rows are paired, resampled and held out together. The default
             is the question or else an id column, and for episodes an id column or else the opening turns.
         scale: People's lowest and highest score. It is inferred if not given.
-        judge_scale: The scale of recorded verdicts, or of a reward that declares no `bounds`.
+        judge_scale: The scale of recorded verdicts, or of the raw scores of a `RewardModel` or a reward without
+            `bounds`. Where judges differ, map each name to its scale. To fit a mapping or a panel, raw scores need
+            none: the fit records a range that holds them.
         classes: Every label that there is, to read them as categories.
         probabilities: What to take from a verdict that lists each score's probability, lowest score first.
         missing: Whether a row with no verdict is left out, counts as wrong, or counts as a tie.
@@ -144,7 +147,9 @@ def calibrate(
     labels.check(labelled, left_out)
     for each in judges:
         check_judge_fits(each, found)
-    form, places = example_format(examples, found, judges, judge_scale, rows), np.flatnonzero(labelled).tolist()
+    stated = stated_scales(judge_scale, [each.name for each in judges] or list(verdicts), judges)
+    shared = None if isinstance(judge_scale, Mapping) else judge_scale
+    form, places = example_format(examples, found, judges, shared, rows), np.flatnonzero(labelled).tolist()
     items = {}
     if judges or form:  # Every row is read before any call is paid for.
         items = dict(zip(places, read_items(table, places, columns, found.kind == "pairwise"), strict=True))
@@ -157,9 +162,8 @@ def calibrate(
         verdicts = ask_judges(judges, items, len(table), fit == "mapping", observers)
     elif not named and lengths is not None:
         verdicts = {LENGTH: Verdicts(length_scores(labels.label, lengths)[1].tolist(), (0.0, 1.0))}
-    if named and judge_scale is not None:
-        ends, declared = checked_ends(judge_scale, "--judge-scale"), {each.name for each in judges if each.bounds}
-        verdicts = {name: each if name in declared else each._replace(ends=ends) for name, each in verdicts.items()}
+    verdicts = on_own_scales(verdicts, stated, found, fit, notes)
+    fitter = fitter and replace(fitter, judge_scales=scales_to_save(verdicts, fitter.names, found))
     scores = np.column_stack([_scores(table, *each, found, probabilities, notes) for each in verdicts.items()])
     weights = np.array([each.weight for each in verdicts.values()], float)
     combined, fitted = _fitted(fitter, labels, scores, by) if fitter else (_combined(scores, weights, found), None)

@@ -65,10 +65,9 @@ def save_fit(report: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
         f"Fitted to {report['n']} labels of {Path(report['source']).name}, for {report['judge']}.".split()
     )
     values = yaml.safe_dump(report["fit"]["calibration"], sort_keys=False, default_flow_style=None, allow_unicode=True)
+    units = "The mapping and the unsure band are in shares of a scale, from 0 to 1."
+    text = f"# {''.join(filter(str.isprintable, origin))}\n# {units}\n{values}"
     try:
-        text = (
-            f"# {''.join(filter(str.isprintable, origin))}\n# Scores are shares of their scale, from 0 to 1.\n{values}"
-        )
         Path(path).expanduser().write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None

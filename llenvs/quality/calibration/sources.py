@@ -41,6 +41,8 @@ class Verdicts(NamedTuple):
     rationales: Sequence[Any] | None = None
     weight: float = 1.0
     blamed: int = 0
+    raw: Sequence[float | None] | None = None
+    """The raw scores of an unbounded reward that was asked."""
 
 
 def judges_to_ask(given: Sequence[Any], fit: str | None) -> list[Reward]:
@@ -75,18 +77,20 @@ def ask_judges(
     found, done, monitor, rows = {}, 0, FailureMonitor(), list(items)
     for judge in judges:
         cells: list[Any] = [None] * size
-        rationales, blamed = [None] * size, 0
+        rationales, raw, blamed = [None] * size, cells.copy(), 0
         start, batch = 0, len(rows) if any_needs_groups([judge]) else FIRST_BATCH
         while chosen := rows[start : start + batch]:
             outcomes = _judge(judge, [items[row] for row in chosen], unmapped)
             monitor.check(SignalBundle((signal,)) for _, signals in outcomes for signal in signals)
             for row, (verdict, signals) in zip(chosen, outcomes, strict=True):
                 cells[row], rationales[row] = verdict, rationale_of(signals[0])
+                raw[row] = judge.raw_score(signals[0])
                 blamed += sum(signal.any_blamed for signal in signals)
             start, batch, done = start + batch, min(batch * 2, LARGEST_BATCH), done + len(chosen)
             for observer in observers:
                 observer(Progress(done, len(judges) * len(rows), ()))
-        found[judge.name] = Verdicts(cells, judge.bounds or _unit_ends(cells), rationales, judge.weight, blamed)
+        ends = judge.bounds or _unit_ends(cells)
+        found[judge.name] = Verdicts(cells, ends, rationales, judge.weight, blamed, raw if judge.unbounded else None)
     return found
 
 

@@ -51,6 +51,7 @@ class JudgeCascade(Composite):
         if self.calibration.unsure and count != 2:
             raise InputError(f"This calibration was fitted for two stages, not {count}. Set `unsure` instead.")
         self._rules = _checked_rules(self.calibration.unsure or unsure, count - 1)
+        self._use_fitted_scales(self.stages)
         self.reached = [0] * count
         """How many responses this object has given to each stage."""
 

@@ -1,10 +1,12 @@
 """What panels, cascades and gates share: they are made of other rewards, and ask no model themselves."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from llenvs.core.adapted import RewardLike, as_reward
 from llenvs.core.judge.base import usage_metadata
+from llenvs.core.judge.calibration import UNMAPPED, RawScale
 from llenvs.core.judge.methods.comparing import Comparer
 from llenvs.core.reward import Reward
 from llenvs.core.signal import Signal
@@ -26,10 +28,27 @@ class Composite(Comparer):
         self.can_compare = all(member.can_compare for member in members)
         super().__init__(**options)
         self.members = tuple(members)
+        self._raw_scales: list[RawScale] = []
         scales = {member.score_bounds for member in members}
         self.bounds = self._members_scale = scales.pop() if len(scales) == 1 else (0.0, 1.0)
         self.needs_groups = any(member.needs_groups for member in members)
         self.depends_on = tuple(name for member in members for name in member.depends_on)
+
+    def _use_fitted_scales(self, judges: Sequence[Reward]) -> None:
+        """Read the raw scores of the unbounded among `judges` on the ranges that the calibration was fitted on."""
+        fit = self.calibration
+        if fit.weights or fit.unsure or len(judges) == 1 or all(judge.bounds is None for judge in judges):
+            self._raw_scales = list(filter(None, fit.raw_scales(judges)))
+        else:
+            fit.raw_scales([self])  # The mapping is of this judge's own scores, so this only checks their scale.
+
+    def _mapped(self, signal: Signal) -> Signal:
+        mapped, fit = super()._mapped(signal), self.calibration
+        if not self._raw_scales or fit.weights or fit.unsure or mapped is signal or signal.score is None:
+            return mapped
+        scale = self._raw_scales[0]  # A later mapping is fitted to this number, so it must be in raw units too.
+        raw = scale.low + signal.score * (scale.high - scale.low)
+        return replace(mapped, metadata={**(mapped.metadata or {}), UNMAPPED: raw})
 
     def children(self) -> Sequence[Reward]:
         return self.members
@@ -39,6 +58,9 @@ class Composite(Comparer):
         if signal.score is None:
             return None
         ends = signal.span or (member.score_bounds if signal.blamed else (signal.score, signal.score))
+        for scale in self._raw_scales:
+            if scale.reward is member and (share := scale.share(signal)) is not None:
+                ends = share, share
         if member.score_bounds == self._members_scale:
             return ends
         low, high = member.score_bounds

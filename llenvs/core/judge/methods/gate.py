@@ -45,6 +45,7 @@ class JudgeGate(Composite):
         self.signal = signal if isinstance(signal, str) else as_reward(signal)
         self.depends_on = (*self.depends_on, *([signal] if isinstance(signal, str) else self.children()[1].depends_on))
         self.needs_groups = any(child.needs_groups for child in self.children())
+        self._use_fitted_scales([inner])
         self.skip, self.threshold, self.can_compare = skip, threshold, False
         if score is None and skip == "above":
             score = self.score_bounds[self.weight >= 0]

@@ -58,6 +58,7 @@ class JudgePanel(Composite):
         self._weights = fitted or positive_weights(self.judges, "panel")
         self.aggregate, self.quorum = aggregate, size if aggregate == "min" else quorum or (size + 1) // 2
         self.can_veto = bool(self.veto)
+        self._use_fitted_scales(self.judges)
 
     async def _judge_batch(self, transitions: Sequence[Transition], context: CallContext) -> list[Signal]:
         columns = await gather(*(compute_signals(member, transitions) for member in self.members))

@@ -4,10 +4,12 @@ import math
 import os
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from llenvs.core.inputs import Question, Response, make_transitions
+from llenvs.core.judge.calibration import UNMAPPED
 from llenvs.core.judge.client import VerdictFormat
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE, Prompt, neutral_state
@@ -31,7 +33,8 @@ SATURATED = 15.0
 class RewardModel(ModelJudge):
     """Scores each response with a transformers sequence classifier, in this process or on vLLM or SGLang.
 
-    The reward is `sigmoid((raw - center) / scale)`, and `signal.metadata["raw_score"]` keeps the raw score. The model
+    The reward is `sigmoid((raw - center) / scale)`, and `signal.metadata["raw_score"]` keeps the raw score. A
+    `calibration` that was fitted to the raw scores replaces the sigmoid. The model
     reads the conversation in its chat template, or else the question and the response as a text pair. A model's
     config.json can record another layout, as in `"llenvs": {"layout": ["{reference}", "{response}"]}`.
 
@@ -78,7 +81,21 @@ class RewardModel(ModelJudge):
             backend = classifier_backend(model, base_url, **backend_options)  # type: ignore[arg-type]
         super().__init__(backend, sampling_params=SamplingParams(max_tokens=1), view=view, name=name, **options)
         self.center, self.scale = center, scale
+        [self._raw_scale] = self.calibration.raw_scales([self])
         self._warn_of_ties = LimitedWarning()
+
+    @property
+    def unbounded(self) -> bool:
+        return True
+
+    def raw_score(self, signal: Signal) -> float | None:
+        return (signal.metadata or {}).get("raw_score")
+
+    def _mapped(self, signal: Signal) -> Signal:
+        if self._raw_scale is None or (share := self._raw_scale.share(signal)) is None:
+            return super()._mapped(signal)
+        mapped = super()._mapped(replace(signal, reward=share))
+        return replace(mapped, metadata={**(mapped.metadata or {}), UNMAPPED: signal.reward})
 
     async def _judge(self, state: State, action: Action, context: CallContext) -> Signal:
         response = _response_text(action, self.view, self.thinking == "show")
@@ -88,7 +105,7 @@ class RewardModel(ModelJudge):
         metadata = self._metadata("reward_model", answer.calls)
         if (raw := answer.verdict) is None:
             return self._without_verdict(answer, metadata, answer.calls)
-        if abs(scaled := (raw - self.center) / self.scale) > SATURATED:
+        if abs(scaled := (raw - self.center) / self.scale) > SATURATED and not self._raw_scale:
             self._warn_of_ties(f"{self.name!r} gave the raw score {raw:.1f}, where rewards tie. Raise its scale.")
         return self.make_signal(_sigmoid(scaled), None, {**metadata, "raw_score": raw}, calls=answer.calls)
 
