@@ -135,7 +135,8 @@ class Breakdown:
         """A number for each row's task. A scored file gives every row its own, so there the question decides."""
         if not len(self.tasks) or self.tasks.max() + 1 < len(self.tasks) or self.table.turns.max() > 1:
             return self.tasks
-        query = "SELECT id, prompt, reference FROM episode_steps WHERE environment = ? AND done"
+        query = """SELECT steps.id, text, reference FROM steps CROSS JOIN texts ON texts.id = prompt_id
+            WHERE environment = ? AND done"""
         pairs = (
             (step, hash((prompt, answer))) for step, prompt, answer in self._db.execute(query, (self._environment,))
         )

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,10 +67,11 @@ def pass_at_k(scores: NDArray[np.float64], tasks: NDArray[np.int64]) -> dict[str
     attempts, misses = np.bincount(tasks), np.bincount(tasks, scores < 1)
     attempts, misses = attempts[attempts > 0], misses[attempts > 0]
     most, all_miss, found = int(np.quantile(attempts, 0.5, method="lower")), np.ones(len(attempts)), {}
-    for k in range(1, most + 1):
-        all_miss *= np.maximum(misses - k + 1, 0) / np.maximum(attempts - k + 1, 1)
-        if k in REPORTED_K or k == most:
-            found[str(k)] = round(1 - float(all_miss[attempts >= k].mean()), 10)
+    reported = [*(k for k in REPORTED_K if k < most), most]
+    for previous, k in pairwise([0, *reported]):
+        drawn = np.arange(previous, k)[:, None]
+        all_miss *= (np.maximum(misses - drawn, 0) / np.maximum(attempts - drawn, 1)).prod(axis=0)
+        found[str(k)] = round(1 - float(all_miss[attempts >= k].mean()), 10)
     return found
 
 
