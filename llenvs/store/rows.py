@@ -7,6 +7,7 @@ to it, so the steps of an episode share their earlier turns. A long text that qu
 import hashlib
 import sqlite3
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -15,7 +16,7 @@ from llenvs.text import to_json, well_formed
 from llenvs.turns import Message
 
 REMEMBERED_CHARACTERS = 16_000_000
-ROWS_PER_STATEMENT = 128
+ROWS_PER_STATEMENT = 512
 SHORTEST_QUOTE = 24
 """A shorter turn takes less room than a link to it."""
 
@@ -75,8 +76,8 @@ class RowWriter:
         for position, signal in enumerate(step.signals):
             details = (
                 signal.error and well_formed(str(signal.error)),
-                text_id(signal.feedback),
-                to_json(signal.metadata),
+                None if signal.feedback is None else text_id(signal.feedback),
+                to_json(signal.metadata) if signal.metadata else "{}",
             )
             status = signal.status, +signal.any_blamed, signal.floor
             rows["signals"].append((step_id, position, *signal[:4], +signal.failed, *details, *status))
@@ -151,9 +152,13 @@ def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any,
     while start < len(rows):
         # Powers of two keep the statements few enough to stay prepared.
         count = min(ROWS_PER_STATEMENT, 1 << (len(rows) - start).bit_length() - 1)
-        values = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-        connection.execute(f"INSERT {conflict} INTO {table} VALUES {values}", list(chain(*rows[start : start + count])))
+        connection.execute(_insertion(table, conflict, len(rows[0]), count), list(chain(*rows[start : start + count])))
         start += count
+
+
+@cache
+def _insertion(table: str, conflict: str, columns: int, rows: int) -> str:
+    return f"INSERT {conflict} INTO {table} VALUES " + ",".join([f"({','.join('?' * columns)})"] * rows)
 
 
 def _quotable(step: StepRecord) -> list[str]:

@@ -5,9 +5,9 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.util import Finalize
@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 
 from llenvs.runtime.bridge import at_exit, process_local, run_sync
 from llenvs.store.forks import ForkSafeConnection, no_fork
+from llenvs.store.key_filter import KeyFilter
 from llenvs.store.parts import own_file
 from llenvs.store.peers import PeerReplies
 from llenvs.store.records import StepRecord
@@ -52,6 +53,7 @@ class Store:
         self._last_write: asyncio.Task[StoreError | None] | None = None
         self._rows: RowWriter | None = None
         self._peers: PeerReplies | None = None
+        self._reply_keys: KeyFilter | None = None
         self._max_bytes: int | None = None
         self._is_log = False
         self._writing_since = math.inf
@@ -78,6 +80,26 @@ class Store:
         store._is_log, store._max_bytes, store._rows = True, max_bytes or store._max_bytes, None
         return store
 
+    @contextmanager
+    def only_writer(self) -> Iterator[None]:
+        """Promise that no other process adds replies meanwhile. One that is absent is then known with no query."""
+        keys = KeyFilter(self._queued.replies | self._being_written.replies)
+        with self._reading() as db:
+            keys.update(key for (key,) in db.execute("SELECT key FROM replies"))
+        self._reply_keys = keys
+        try:
+            yield
+        finally:
+            self._reply_keys = None
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._reader as db:
+                yield db
+        except sqlite3.Error as error:
+            raise StoreError(f"Cannot read {self.path}: {error}.") from error
+
     @property
     def backlog(self) -> int:
         return len(self._queued.steps) + len(self._queued.replies)
@@ -93,14 +115,13 @@ class Store:
             self._peers.forget(key)
 
     def reply(self, key: bytes) -> str | None:
+        if self._reply_keys is not None and self._peers is None and key not in self._reply_keys:
+            return None
         for changes in (self._queued, self._being_written):
             if key in changes.replies:
                 return changes.replies[key]
-        try:
-            with self._reader as db:
-                row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-        except sqlite3.Error as error:
-            raise StoreError(f"Cannot read {self.path}: {error}.") from error
+        with self._reading() as db:
+            row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
         return row[0] if row else self._peers.get(key) if self._peers else None
 
     def add(
@@ -114,10 +135,15 @@ class Store:
 
         The task, shared with other callers, ends once they are committed, or gives the reason why they are not.
         """
-        self._queued.steps += steps
-        self._queued.replies |= replies
-        self._queued.meta |= meta or {}
-        self._queued.replaced += replacing
+        queued = self._queued
+        queued.steps += steps
+        queued.replaced += replacing
+        for key, reply in replies:
+            queued.replies[key] = reply
+            if self._reply_keys is not None:
+                self._reply_keys.add(key)
+        if meta:
+            queued.meta |= meta
         if self._next_write is None:
             self._next_write = self._last_write = asyncio.create_task(self._write_after(self._last_write))
         return self._next_write
