@@ -1,4 +1,7 @@
-"""The rate and peak memory of `llenvs score`, start-up included, as the file grows.
+"""The rate and peak memory of `llenvs score`, start-up included, beside `score_batch` against the same instant server.
+
+The rows have references, so the command also runs the answer checker and stores every prompt and reply, which
+`score_batch` does not. CPU time is that of the command's own process, without the checker's worker.
 
 Run: python benchmarks/score_file.py [ROWS ...]
 """
@@ -12,29 +15,47 @@ import time
 from pathlib import Path
 
 import fast_server
-from contenders import QUESTION, REFERENCE
+import throughput
+
+GROUP = 8
+
+
+def make_row(number):
+    dogs = number // GROUP
+    response = f"{fast_server.response_text(number)} The answer is {4 * dogs + number % 2}."
+    return {"question": f"How many legs do {dogs} dogs have?", "reference": str(4 * dogs), "response": response}
 
 
 def measure(count, url, folder):
+    """Rows a second, microseconds of CPU for each, and megabytes at the peak."""
     with open(folder / "rows.jsonl", "w") as file:
-        for number in range(count):
-            response = f"{fast_server.response_text(number)} The answer is {number % 20}."
-            print(json.dumps({"question": QUESTION, "reference": REFERENCE, "response": response}), file=file)
+        file.writelines(json.dumps(make_row(number)) + "\n" for number in range(count))
     command = [sys.executable, "-m", "llenvs", "score", "rows.jsonl", "--model", "judge", "--base-url", url, "--json"]
     started = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    judge = json.load(process.stdout)["environments"]["rows.jsonl"]["signals"]["judge"]
-    peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
-    rate = count / (time.perf_counter() - started)
-    print(
-        f"{count:9,} rows: {rate:5.0f} a second, peak {peak:.0f} MB, scored {judge['scored']:,}, mean {judge['mean']}"
-    )
-    return rate
+    signals = json.load(process.stdout)["environments"]["rows.jsonl"]["signals"]
+    usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - started
+    right = sum(fast_server.right_score(number) - 1 for number in range(count)) / 9 / count
+    assert signals["judge"]["scored"] == count and abs(signals["judge"]["mean"] - right) < 1e-6, signals
+    assert abs(signals["correctness"]["mean"] - (count + 1) // 2 / count) < 1e-6, signals
+    return count / seconds, 1e6 * (usage.ru_utime + usage.ru_stime) / count, usage.ru_maxrss / 1024
+
+
+def main(sizes):
+    with fast_server.running() as url:
+        batch = min(5000, *sizes)
+        peer = batch / throughput.measure("score_batch", url, count=batch, repeats=5)["seconds"]
+        print(f"score_batch, {batch:9,} rows: {peer:6.0f}/s", flush=True)
+        for count in sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                rate, cpu, peak = measure(count, url, Path(folder))
+            print(
+                f"llenvs score, {count:8,} rows: {rate:6.0f}/s  {rate / peer:.2f} of score_batch's"
+                f"  {cpu:.0f} µs of CPU a row  peak {peak:.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    rates = []
-    for rows in [int(word) for word in sys.argv[1:]] or [100_000, 1_000_000]:
-        with fast_server.running() as server, tempfile.TemporaryDirectory() as scratch:
-            rates.append(measure(rows, server, Path(scratch)))
-    print(f"The last rate is {rates[-1] / rates[0]:.0%} of the first.")
+    main([int(word) for word in sys.argv[1:]] or [100_000])
