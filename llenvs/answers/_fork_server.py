@@ -31,6 +31,11 @@ class Request(NamedTuple):
     path: list[str]
 
 
+def is_running() -> bool:
+    """Whether this process is a fork server, or its fork."""
+    return getattr(sys.modules["__main__"], "__file__", None) == __file__
+
+
 def _crashed(error: BaseException) -> bytes:
     return pickle.dumps((CRASHED, " ".join(f"{type(error).__name__}: {error}"[:300].split())))
 

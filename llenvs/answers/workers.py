@@ -40,6 +40,10 @@ class TimeLimitExceeded(LlenvsError):
     """The work used up its time or its memory, and was killed."""
 
 
+class NeedsWorker(BaseException):
+    """Work that is in a worker already called `run_limited`. No checker catches this as if it were a crash."""
+
+
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
@@ -126,6 +130,8 @@ def run_limited(function: Callable[..., Any] | str, *args: Any, seconds: float =
     """
     if not seconds > 0:
         raise InputError(f"The time limit must be above 0 seconds, not {seconds!r}.")
+    if _fork_server.is_running():
+        raise NeedsWorker
     name = function if isinstance(function, str) else _name_of(function)
     request = _fork_server.Request(name, pickle.dumps(args), seconds, sys.path)
     try:

@@ -4,7 +4,7 @@ import operator
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from typing import Any, TypeAlias, overload
 
 from llenvs.errors import InputError
@@ -44,6 +44,14 @@ class Rows(Sequence[Row]):
             return self._read(span.start, span.stop) if span and span.step == 1 else [self[i] for i in span]
         start = range(len(self))[operator.index(index)]
         return self._read(start, start + 1)[0]
+
+    def take(self, indices: Sequence[int]) -> list[Row]:
+        """The rows at `indices`. Those that follow one another are read together, which is several times faster."""
+        rows: list[Row] = []
+        for offset, run in groupby(range(len(indices)), lambda place: indices[place] - place):
+            start = len(rows) + offset
+            rows += self._read(start, range(len(self))[start + len(list(run)) - 1] + 1)
+        return rows
 
     def __iter__(self) -> Iterator[Row]:
         return chain.from_iterable(self[start : start + 256] for start in range(0, len(self), 256))

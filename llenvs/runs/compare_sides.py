@@ -15,7 +15,7 @@ from llenvs.core.reward import Reward, compute_signals
 from llenvs.core.signal import Signal
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError
-from llenvs.files import is_row_file, read_rows
+from llenvs.files import is_row_file
 from llenvs.runs.compare_figures import figures
 from llenvs.runs.engine import Observer, play_jobs
 from llenvs.runs.episodes import Consecutive, Job, Reply, Responder
@@ -164,7 +164,7 @@ def _policy(side: Side, config: EvalConfig) -> dict[str, Any]:
 def _from_files(
     paths: Sequence[Any], config: EvalConfig, backends: Backends, columns: Columns
 ) -> tuple[list[Job], dict[str, Any]]:
-    a, b = (make_job(read_rows(path), Path(path).name, config, backends, columns, 1.0) for path in paths)
+    a, b = (make_job(path, config, backends, columns, 1.0) for path in paths)
     partners = _line_up(a.env, b.env, paths)
 
     async def respond_as_b(states: Sequence[State]) -> list[Reply]:

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 from llenvs.analysis.summary import Summary, summarize
@@ -22,6 +23,7 @@ from llenvs.store import StepRecord, Store, StoreError
 
 EPISODES_UNDER_WAY = 4096
 LARGEST_BATCH = 256
+SWITCH_SECONDS = 0.001
 
 
 class Progress(NamedTuple):
@@ -69,7 +71,8 @@ def play_jobs(
             budget.spent = folder.meta.get("spent", 0.0)
         engine = (engine_class or Engine)(jobs, folder, budget, FailureMonitor(max_failure_rate), observers)
         try:
-            with less_frequent_gc(sum(len(job.groups) for job in jobs)):
+            groups = sum(len(job.groups) for job in jobs)
+            with less_frequent_gc(groups), _frequent_thread_switches(), Store.at(folder.path).only_writer():
                 run_sync(engine.play())
         except StoreError as error:
             raise StoreError(f"{error} The same command goes on from here.") from None
@@ -78,6 +81,18 @@ def play_jobs(
             _write_summary(folder)
             raise
         return _write_summary(folder)
+
+
+@contextmanager
+def _frequent_thread_switches() -> Iterator[None]:
+    """Have the busy event loop give up the GIL sooner. The store's thread waits for it after each SQL statement."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, SWITCH_SECONDS))
+    try:
+        yield
+    finally:
+        if usual > SWITCH_SECONDS:  # Otherwise it is the user's setting, or another run will put it back.
+            sys.setswitchinterval(usual)
 
 
 def _check_jobs(jobs: Sequence[Job], batched_and_remote: bool) -> None:
@@ -103,7 +118,7 @@ class Engine:
     ) -> None:
         self._jobs, self._folder, self._observers = jobs, folder, observers
         self._budget, self._monitor = budget, monitor
-        self._planned = {job.env.name: sum(map(len, job.groups)) for job in jobs}
+        self._planned = {job.env.name: job.size for job in jobs}
         self._progress = [folder.progress(job.env.name, len(job.env), job.samples) for job in jobs]
         self._finished = self._resumed = sum(
             len(group)
@@ -148,16 +163,19 @@ class Engine:
         """Groups that are left to play. They go singly to a slow model, and in bulk where our own cost matters."""
         started, least = time.monotonic(), min(sum(self._planned.values()) // 256, 16)
         for job, progress in zip(self._jobs, self._progress, strict=True):
-            episodes, again = list[int](), False
+            episodes, again, size = list[int](), False, 0.0
             for group in job.groups:
-                states = {progress[episode] for episode in group}
-                if states != {FINISHED}:
-                    episodes += group
-                    again |= states != {UNPLAYED}
+                states = set(map(progress.__getitem__, group))
+                if states == {FINISHED}:
+                    continue
+                if not episodes:
                     rate = (self._finished - self._resumed) / max(time.monotonic() - started, 0.1)
-                    if len(episodes) >= min(max(rate / 8, least), job.env.max_concurrent_episodes or LARGEST_BATCH):
-                        yield job, episodes, again
-                        episodes, again = [], False
+                    size = min(max(rate / 8, least), job.env.max_concurrent_episodes or LARGEST_BATCH)
+                episodes += group
+                again |= states != {UNPLAYED}
+                if len(episodes) >= size:
+                    yield job, episodes, again
+                    episodes, again = [], False
             if episodes:
                 yield job, episodes, again
 

@@ -1,6 +1,6 @@
 """Playing episodes to their end."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -86,7 +86,7 @@ class Job:
 
     async def play(self, episodes: Sequence[int]) -> Played:
         """Play episodes to their end. Gives every step's record, and the signals for a `FailureMonitor`."""
-        return await (self.remote or self.play_from)(await blocking(lambda: self._starts(episodes)))
+        return await (self.remote or self.play_from)(await self.first_states(episodes))
 
     async def play_from(self, states: Sequence[State]) -> Played:
         records: list[StepRecord] = []
@@ -109,7 +109,10 @@ class Job:
             states = [result.next_state for result in results if not result.done]
         return records, bundles
 
-    def _starts(self, episodes: Sequence[int]) -> list[State]:
+    async def first_states(self, episodes: Sequence[int]) -> list[State]:
+        return await blocking(lambda: self._reset(episodes))  # Making a task can be slow.
+
+    def _reset(self, episodes: Sequence[int]) -> list[State]:
         name, states, start, started = self.env.name, [], None, -1
         for episode in episodes:
             task_index, sample = divmod(episode, self.samples)
@@ -129,6 +132,9 @@ class Consecutive(Sequence[range]):
 
     def __len__(self) -> int:
         return self.groups
+
+    def __iter__(self) -> Iterator[range]:
+        return (range(start, start + self.size) for start in range(0, self.groups * self.size, self.size))
 
     def __getitem__(self, index: Any) -> Any:
         start = range(self.groups)[index] * self.size

@@ -6,7 +6,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -16,12 +15,11 @@ from llenvs.analysis.episodes import POLICY, is_store
 from llenvs.analysis.tasks import episode_name
 from llenvs.config import EvalConfig, load_config
 from llenvs.core.tasks import TaskEnvironment
-from llenvs.files import read_rows
 from llenvs.runs.dry_run import DryRunBackends, DryRunPolicy, Scenario, dry_run_config, simulate_verdicts
 from llenvs.runs.episodes import Job, Policy
 from llenvs.runs.evaluation import make_jobs
 from llenvs.runs.rescoring import stored_jobs
-from llenvs.runs.scoring import Columns, make_job
+from llenvs.runs.scoring import Columns, checked_options, make_job
 from llenvs.runtime.bridge import run_sync
 from llenvs.store import StepRecord
 
@@ -66,6 +64,7 @@ def estimate_file(
     columns: Columns = Columns(),
     sample: float = 1.0,
     batch: bool = False,
+    **options: Any,
 ) -> Estimate:
     """The calls, tokens and dollars that `score_file` would take. No model is called, and nothing is written."""
     config = config if isinstance(config, EvalConfig) else load_config(config)
@@ -75,7 +74,7 @@ def estimate_file(
         if is_store(path):
             jobs, _ = stored_jobs(path, simulated, backends, sample)
         elif not ends:
-            jobs = [make_job(read_rows(path), Path(path).name, simulated, backends, columns, sample)]
+            jobs = [make_job(path, simulated, backends, columns, sample, **checked_options(options))]
         else:  # The file may be large, so it is read and grouped once.
             env = cast(TaskEnvironment, jobs[0].env)
             jobs = [replace(jobs[0], env=type(env)(env.tasks, simulated.build_rewards(None, backends)))]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from llenvs.adapters.cells import as_question
 from llenvs.adapters.layout import find_layout
@@ -41,7 +41,9 @@ class Recorded:
         value = row.get(self.column)
         if value is None:
             raise InputError(f"{self.column!r} is missing. Fill it in, or remove the row.")
-        response = [value] if is_chat([value]) else value if isinstance(value, str | list | tuple) else as_text(value)
+        if isinstance(value, str):
+            return Action(value, row.get("finish_reason") == "length")
+        response = [value] if is_chat([value]) else value if isinstance(value, list | tuple) else as_text(value)
         return as_action(response, row.get("finish_reason") == "length")
 
 
@@ -49,9 +51,10 @@ class ResponseFile:
     """The source of a file's tasks, which also has the response to each.
 
     With no response column, a column of whole conversations is split at each one's first assistant turn.
+    `layout` holds the options of `find_layout` that say how a question is put together.
     """
 
-    def __init__(self, rows: Rows, name: str, columns: Columns) -> None:
+    def __init__(self, rows: Rows, name: str, columns: Columns, **layout: Any) -> None:
         if not rows:
             raise InputError(f"{rows.name} holds no rows.")
         self.name, self._rows = name, rows
@@ -59,27 +62,29 @@ class ResponseFile:
         try:
             self._conversation = conversation_column(rows, columns)
             response = self._conversation or str(find_column(rows.columns, "response", columns.response))
-            question = self._conversation or str(
-                find_column(rows.columns, "question", columns.question, taken=[response])
-            )
-            taken = [response, question]
+            question = self._conversation or columns.question
+            if "prompt_template" not in layout and not self._conversation:
+                question = find_column(rows.columns, "question", question, taken=[response])
+            taken = [response, question] if question else [response]
             reference = find_column(rows.columns, "reference", columns.reference, required=False, taken=taken)
         except InputError as error:
             raise InputError(f"{rows.name}: {error}") from None
         if reference == response:
             raise InputError(f"{response!r} is both the response and the reference. Name another column.")
-        self.has_references = reference is not None
-        self._layout, self._recorded = find_layout(rows, question, reference or False), Recorded(response)
+        in_chat = layout.get("final_turn") == "reference"
+        self.has_references = in_chat or reference is not None
+        answer_column: str | Literal[False] = (columns.reference if in_chat else reference) or False
+        self._layout, self._recorded = find_layout(rows, question, answer_column, **layout), Recorded(response)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Task:
-        row = self._rows[index]
-        observation, hidden = self._layout.task(self._part(row, 0))
-        if self._conversation:
-            hidden = replace(hidden, row=row)
-        return Task(replace(observation, tools=tools) if (tools := tools_of(row)) else observation, hidden)
+        return self._task(self._rows[index])
+
+    def take(self, indices: Sequence[int]) -> list[Task]:
+        """Many tasks, whose rows are read together."""
+        return list(map(self._task, self._rows.take(indices)))
 
     async def respond(self, states: Sequence[State]) -> list[Reply]:
         return [Reply(self._recorded.action(self._part(state.row, 1)), {}) for state in states]
@@ -91,6 +96,14 @@ class ResponseFile:
                 yield str(self._layout.read(self._part(row, 0))[0]), self._recorded.action(self._part(row, 1))
             except InputError as error:
                 raise InputError(f"{self._rows.where(index)}: {error}") from None
+
+    def _task(self, row: Mapping[str, Any]) -> Task:
+        task = self._layout.task(self._part(row, 0))
+        if self._conversation:
+            task = task._replace(hidden=replace(task.hidden, row=row))
+        if "tools" in row and (tools := tools_of(row)):
+            task = task._replace(observation=replace(task.observation, tools=tools))
+        return task
 
     def _part(self, row: Mapping[str, Any], part: int) -> Mapping[str, Any]:
         """The row with its conversation cut down to the question (0) or the response (1)."""
