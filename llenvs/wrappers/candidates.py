@@ -2,9 +2,11 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from llenvs.answers import final_answer, is_checkable, reference_answer, words
@@ -14,12 +16,16 @@ from llenvs.answers.question import read_question
 from llenvs.answers.tokens import Token, Tokens, shape, tokenize, trimmed, written
 from llenvs.answers.values import Choice, Collection, Constant, parse
 from llenvs.text import as_python
+from llenvs.wrappers.number_passages import ANY_DIGITS, digits_of, number_passages
 
+_SHORT_DRAFTS = 2000
+"""Up to this many characters, reading every number is quicker than making a pattern for a few."""
 _COMMON = frozenset(words.LISTS["common"])
 _NO_VALUE = re.compile(r"(?i:one)(?<!is one)(?<!be one)(?<!for one)(?<!ly one) [a-z]|[Nn]o (?!here\b|is\b|or\b)[a-z]")
 _SIGN = re.compile(rf"(?:(?<![\w)])[-−]|{words.any_of(words.LISTS['signs'])} )\Z")
 _NTH_OPTION = re.compile(r"(?:first|second|third|fourth|fifth|last) (?:option|choice)\b", re.I)
 _THOUSANDS = re.compile(r"\b(\d{1,9}(?:\.\d{1,3})?)[kK]\b")
+_OR = re.compile(words.any_of(words.ROLES["o"]))
 _ALTERNATIVES = re.compile(r"[^,.]{0,2}(?:,[^,.]{1,3}){0,20},?o[^,.]{1,3}")
 
 
@@ -36,10 +42,39 @@ class Mention(NamedTuple):
 
 def find_mentions(text: str) -> list[Mention]:
     """Every mention in `text`, in order. A number that can be read in several ways is several."""
-    found = [mention for token in tokenize(text) for mention in _read(token, text)]
+    return _mentions(text, tokenize(text))
+
+
+def find_numbers(text: str) -> list[Mention]:
+    """The numbers and the sides of fractions among `find_mentions`, found without reading the words between them."""
+    return [
+        mention._replace(start=offset + mention.start, end=offset + mention.end)
+        for offset, passage in number_passages(text)
+        for mention in _numbers_in(passage)
+    ]
+
+
+def written_in(drafts: Sequence[str], mentions: Sequence[Mention]) -> list[Mention]:
+    """Those of `mentions` whose value is in a draft. A long draft is read only where such a number could be."""
+    numbers = {(each.value, each.precision) for each in mentions if isinstance(each.value, Fraction)}
+    if any(isinstance(mention.value, str) for mention in mentions):
+        found = Values(mention for draft in drafts for mention in find_mentions(draft))
+    else:
+        digits = digits_of(numbers) if sum(map(len, drafts)) > _SHORT_DRAFTS else ANY_DIGITS
+        passages = {passage for draft in drafts for _, passage in number_passages(draft, digits)}
+        found = Values(mention for passage in passages for mention in _numbers_in(passage))
+    return [mention for mention in mentions if mention in found]
+
+
+def _numbers_in(text: str) -> list[Mention]:
+    return _mentions(text, [token for token in tokenize(text) if token.value is not None])
+
+
+def _mentions(text: str, tokens: Iterable[Token]) -> list[Mention]:
+    found = [mention for token in tokens for mention in _read(token, text)]
     found += [Mention(*each.span(), "number", Fraction(local_to_plain(each))) for each in LOCAL.finditer(text)]
     found += [Mention(*each.span(), "number", Fraction(each[1]) * 1000) for each in _THOUSANDS.finditer(text)]
-    return sorted(found, key=lambda mention: mention[:2])
+    return sorted(found, key=itemgetter(0, 1))
 
 
 def _read(token: Token, text: str) -> Iterator[Mention]:
@@ -61,7 +96,7 @@ def _read(token: Token, text: str) -> Iterator[Mention]:
         yield Mention(*span, "truth", word)
     else:
         is_word = token.kind in "wvgfdkxRPLO" and word not in _COMMON
-        bare = words.unaccented(word)
+        bare = word if word.isascii() else words.unaccented(word)
         yield Mention(*span, "word" if is_word else "other", bare.removesuffix("s") if len(bare) > 3 else bare)
 
 
@@ -70,10 +105,13 @@ class Values:
 
     def __init__(self, mentions: Iterable[Mention]) -> None:
         self.exact = {mention.value for mention in mentions if mention.kind != "side"}
-        self._fractions = sorted(each for each in self.exact if isinstance(each, Fraction) and each.denominator > 1)
+
+    @cached_property
+    def _fractions(self) -> list[Fraction]:
+        return sorted(each for each in self.exact if isinstance(each, Fraction) and each.denominator > 1)
 
     def __contains__(self, mention: Mention) -> bool:
-        if mention.value in self.exact or isinstance(mention.value, str):
+        if mention.value in self.exact or isinstance(mention.value, str) or not mention.precision:
             return mention.value in self.exact
         at = bisect(self._fractions, mention.value)
         return any(abs(mention.value - each) < mention.precision for each in self._fractions[max(at - 1, 0) : at + 1])
@@ -84,21 +122,28 @@ class Candidates:
 
     def __init__(self, reference: Any, task: str, drafts: list[str]) -> None:
         self.answer = (final_answer(drafts[-1]) or "") if drafts else ""
-        self.given = Values(find_mentions(task))
+        self._task, self.long_texts = task, [text for text in _texts(reference) if len(text.split()) > 6]
         self.kinds: set[str] = set()
         """The kinds of mention that could be the answer."""
-        self.long_texts = [text for text in _texts(reference) if len(text.split()) > 6]
-        options = [written(text) for text in read_question(task).options.values()]
+        options, listed = _offered(task)
         finals = [reference_answer(text) for text in _texts(reference)]
         secret = [mention for text in (*finals, *options) for mention in self._add(text, is_open=not options)]
-        guesses = parse(trimmed(tokenize(self.answer[:1000])))
+        guesses = None if self.answer.isdecimal() else parse(trimmed(tokenize(self.answer[:1000])))
         items = guesses.items if isinstance(guesses, Collection) and is_checkable(reference) else []
         self.guessed = Values(mention for item in items for mention in self._add(written(item), is_open=not options))
-        listed = find_mentions(" ".join(alternatives(task)))
-        if {mention.value for mention in secret} & Values(listed).exact:
+        if listed and {mention.value for mention in secret} & Values(listed).exact:
             secret += [mention for mention in listed if mention.kind in self.kinds]
         self.kinds |= ({"letter"} if options else set()) | ({"side"} if "number" in self.kinds else set())
         self.secret = Values(secret)
+        self.are_numbers = self.kinds <= {"", "number", "side", "irrational"} and not any(
+            isinstance(value, str) for value in (*self.secret.exact, *self.guessed.exact)
+        )
+        """Whether no other mention than a number can be the answer."""
+
+    @cached_property
+    def given(self) -> Values:
+        """The values that the task itself names."""
+        return _given(self._task, self.are_numbers)
 
     def is_secret(self, mention: Mention) -> bool:
         """Whether it is the reference or a part of it, or one of a few choices that the reference is among."""
@@ -109,21 +154,39 @@ class Candidates:
 
     def _add(self, text: str, is_open: bool) -> list[Mention]:
         """Note what kind of answer `text` is, and give its mentions. `is_open` says that no options are offered."""
-        tokens: Tokens = trimmed(tokenize(text[:1000]))
-        value = parse(tokens)
-        kind = value.kind if isinstance(value, Constant) else "letter" if isinstance(value, Choice) else ""
-        mentions = [] if kind == "truth" else find_mentions(text)
-        if (is_numeric(text) and not text.isdecimal()) or not is_checkable(text):
-            mentions = [mention for mention in mentions if mention.kind == "number"]
-        mentions = [mention for mention in mentions if mention.kind != "other"] or mentions
-        self.kinds |= {mention.kind for mention in mentions} & ({"number", "word"} if is_open else {"number"})
-        self.kinds |= {kind} | ({"irrational", "number"} if re.search("[RPL]", shape(tokens)) else set())
+        kinds, mentions = _read_answer(text, is_open)
+        self.kinds |= kinds
         return mentions
+
+
+@lru_cache(maxsize=256)
+def _read_answer(text: str, is_open: bool) -> tuple[set[str], list[Mention]]:
+    tokens: Tokens = trimmed(tokenize(text[:1000]))
+    value = parse(tokens)
+    kind = value.kind if isinstance(value, Constant) else "letter" if isinstance(value, Choice) else ""
+    mentions = [] if kind == "truth" else find_mentions(text)
+    if (is_numeric(text) and not text.isdecimal()) or not is_checkable(text):
+        mentions = [mention for mention in mentions if mention.kind == "number"]
+    mentions = [mention for mention in mentions if mention.kind != "other"] or mentions
+    kinds = {mention.kind for mention in mentions} & ({"number", "word"} if is_open else {"number"})
+    return kinds | {kind} | ({"irrational", "number"} if re.search("[RPL]", shape(tokens)) else set()), mentions
+
+
+@lru_cache(maxsize=256)
+def _offered(task: str) -> tuple[list[str], list[Mention]]:
+    """A task's lettered options, and the mentions among the alternatives that it lists. A group shares them."""
+    options = [written(text) for text in read_question(task).options.values()]
+    return options, find_mentions(" ".join(alternatives(task)))
+
+
+@lru_cache(maxsize=256)
+def _given(task: str, numbers_alone: bool) -> Values:
+    return Values(find_numbers(task) if numbers_alone else find_mentions(task))
 
 
 def alternatives(text: str) -> list[str]:
     """The passages of `text` that list alternatives, as in "a cat, a dog or a horse"."""
-    tokens = tokenize(text) if re.search(words.any_of(words.ROLES["o"]), text) else ()
+    tokens = tokenize(text) if _OR.search(text) else ()
     return [written(tokens[match.start() : match.end()]) for match in _ALTERNATIVES.finditer(shape(tokens))]
 
 

@@ -13,7 +13,15 @@ from typing import Any
 from llenvs.core.judge.verdicts.text import final_text, visible
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import State
-from llenvs.wrappers.candidates import Candidates, Mention, Values, alternatives, find_mentions
+from llenvs.wrappers.candidates import (
+    Candidates,
+    Mention,
+    Values,
+    alternatives,
+    find_mentions,
+    find_numbers,
+    written_in,
+)
 
 MASK = "[hidden]"
 Span = tuple[int, int]
@@ -94,15 +102,15 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     masked = _quotations(text, candidates.long_texts, drafts)
     masked += statements if "word" in candidates.kinds or candidates.long_texts else []
     mentions = []
-    for mention in find_mentions(text):
+    for mention in find_numbers(text) if candidates.are_numbers else find_mentions(text):
         if mention.kind in candidates.kinds or candidates.is_secret(mention) or mention in candidates.guessed:
             if mention.start in stated or _CONFIRMED.match(text, mention.end):
                 masked.append(mention[:2])
             elif mention.start not in harmless:
                 mentions.append(mention)
-    # Most critiques name no number but their verdict, and then the drafts, which may be long, need no reading.
-    own = Values(mention for draft in (drafts if mentions else ()) for mention in find_mentions(draft))
-    own_starts = {mention.start for mention in mentions if mention in own and mention.kind != "other"}
+    if not mentions:  # Many critiques name no number but their verdict.
+        return _with_masks(text, masked)
+    own_starts = {mention.start for mention in written_in(drafts, mentions) if mention.kind != "other"}
     own_starts |= {mention.start for mention in mentions if mention in candidates.guessed}
     masked += _put_forward(text, [each for each in mentions if each.start in own_starts], candidates, drafts)
     masked += _secrets_and_rivals(text, [each for each in mentions if each.start not in own_starts], candidates)
@@ -112,7 +120,8 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
 def _put_forward(text: str, mentions: list[Mention], candidates: Candidates, drafts: list[str]) -> Iterator[Span]:
     """Those of the agent's own values that the critique may be offering as the answer. The reference has no say."""
     answer = Values(find_mentions(candidates.answer))
-    listed = Values(find_mentions(" ".join(each for draft in drafts if mentions for each in alternatives(draft))))
+    drafts = drafts if any(mention in candidates.given for mention in mentions) else []  # Others are guesses anyway.
+    listed = Values(find_mentions(" ".join(each for draft in drafts for each in alternatives(draft))))
     quoted_up_to = 0
     for mention in mentions:
         continues = quoted_up_to and (
@@ -158,6 +167,8 @@ def _quotations(text: str, references: list[str], drafts: list[str]) -> list[Spa
         windows = (found[first : first + 6] for first in range(len(found) - 5))
         return [(tuple(each[0].casefold() for each in run), (run[0].start(), run[-1].end())) for run in windows]
 
+    if not references:
+        return []
     secret = {run for reference in references for run, _ in runs(reference)}
     shared = [(run, span) for run, span in runs(text) if run in secret] if secret else []
     own = {run for draft in drafts if shared for run, _ in runs(draft)}
