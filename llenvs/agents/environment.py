@@ -183,6 +183,11 @@ class ToolEnvironment(Environment):
         episodes = await gather(*map(replayed, states, actions))
         return [result.rewards for result in await self.finish(episodes)]
 
+    def cost_of(self, response: Action) -> float:
+        """What a whole episode is charged for its turns and calls."""
+        spoken = [turn for turn in response.messages if turn.role == "assistant"]
+        return self._cost(len(spoken), sum(len(turn.tool_calls) for turn in spoken))
+
     def close(self) -> None:
         for server in self.toolbox.servers:
             server.close()
@@ -277,8 +282,7 @@ class ToolEnvironment(Environment):
         info: dict[str, Any] = {"tool_calls": dict(session.counts)}
         if "world" in ending.state.metadata:
             info |= {"world_before": ending.state.metadata["world"], "world_after": ending.next_state.metadata["world"]}
-        spoken = [turn for turn in episode.response.messages if turn.role == "assistant"]
-        reward = bundle.total - self._cost(len(spoken), sum(len(turn.tool_calls) for turn in spoken))
+        reward = bundle.total - self.cost_of(episode.response)
         truncated = episode.truncated
         return StepResult(ending.next_state, bundle, reward, not truncated, truncated, info, graded=ending.action)
 

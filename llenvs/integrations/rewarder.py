@@ -35,6 +35,9 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 SHARE_OF_HOST_TIMEOUT = 0.9
+COSTS = "turn and call costs"
+"""Names the signal that charges a whole tool episode for its turns and calls."""
+_NO_ACTION = Action()
 
 
 class Row(NamedTuple):
@@ -101,10 +104,11 @@ class Rewarder:
 
         self.all_rewards = [*(reward for env in environments for reward in env.rewards), *self.rewards]
         self.names = list(dict.fromkeys(reward.name for reward in self.all_rewards))
-        """Every signal that a bundle can hold."""
+        """The name of every reward."""
+        self.has_costs = any(each.turn_cost or each.call_cost for env in environments for each in _with_tools(env))
         self.needs_groups = any_needs_groups(self.all_rewards)
         """All the responses to a task must come in one call."""
-        self.has_tools = any(map(_has_tools, environments))
+        self.has_tools = any(map(_with_tools, environments))
         self.backends = backends_of(self.all_rewards)
         self.budgets = list(dict.fromkeys(each.budget for each in self.backends if each.budget))
         self.logs = [each for each in (self.log, *(reward.log for reward in walk(self.all_rewards))) if each]
@@ -191,7 +195,7 @@ class Rewarder:
     def _transitions(self, rows: Sequence[Row]) -> list[Transition]:
         loose = [row for row in rows if self._is_loose(row)]
         references, columns = [row.reference for row in loose], [row.columns or {} for row in loose]
-        made = iter(make_transitions(list(map(_question, loose)), [Action()] * len(loose), references, columns))
+        made = iter(make_transitions(list(map(_question, loose)), [_NO_ACTION] * len(loose), references, columns))
         transitions, starts = [], dict[str, State]()
         for row in rows:
             if self._is_loose(row):
@@ -209,13 +213,17 @@ class Rewarder:
         return not self.tasks.environments or (row.task_id is None and row.reference is not None and bool(self.rewards))
 
     async def _bundles(self, transitions: Sequence[Transition]) -> list[SignalBundle]:
+        if not self.tasks.environments:
+            return await score_transitions(self.rewards, transitions)
+
         async def score(name: str | None, positions: list[int]) -> list[SignalBundle]:
             own = [transitions[position] for position in positions]
             if name is None:
                 return await score_transitions(self.rewards, own)
             states, actions = [each.state for each in own], [each.action for each in own]
-            if _has_tools(env := self.tasks.environments[name]):  # Each response is a whole episode.
-                return await env.grade(states, actions)
+            if _with_tools(env := self.tasks.environments[name]):  # Each response is a whole episode.
+                bundles = await env.grade(states, actions)
+                return list(map(_with_costs, map(self.tasks.owner, states), actions, bundles))
             return list(map(_bundle_of, await env.astep_batch(states, actions)))
 
         return await in_batches([transition.state.metadata.get("environment") for transition in transitions], score)
@@ -238,8 +246,18 @@ def finished_action(response: Response, truncated: bool = False) -> Action:
     return replace(action, truncated=True) if ends_early else action
 
 
-def _has_tools(env: Environment) -> bool:
-    return isinstance(env, ToolEnvironment) or any(map(_has_tools, env.members))
+def _with_tools(env: Environment) -> list[ToolEnvironment]:
+    """The environment or those of its members that offer tools."""
+    return [env] if isinstance(env, ToolEnvironment) else [*chain(*map(_with_tools, env.members))]
+
+
+def _with_costs(env: Environment, episode: Action, bundle: SignalBundle) -> SignalBundle:
+    """A whole episode's signals, with one that makes their total the return that playing it would give."""
+    if not isinstance(env, ToolEnvironment) or not (env.turn_cost or env.call_cost):
+        return bundle
+    cost, applies = env.cost_of(episode), bundle.failed or bundle.score is not None
+    signals = [each if each.floor is None else replace(each, floor=each.floor - cost) for each in bundle]
+    return SignalBundle((*signals, Signal(COSTS, RewardType.PROCESS, 0.0 - cost if applies else None)))
 
 
 def _bundle_of(result: StepResult) -> SignalBundle:
