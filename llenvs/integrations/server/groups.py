@@ -3,19 +3,22 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llenvs.core.groups import group_key
 from llenvs.core.inputs import response_key
 from llenvs.core.state import Transition
 from llenvs.integrations.rewarder import Scored
+from llenvs.runtime.warnings import LimitedWarning
 from llenvs.text import digest
 
 REMEMBERED_FOR, MOST_REMEMBERED = 600.0, 8192
 """The seconds for which late and retried responses are recognised, and how many of them."""
+MOST_MERGED = 4
+"""The most overlapping groups that are ranked as one."""
 
 
 class Member(NamedTuple):
@@ -29,8 +32,13 @@ class Member(NamedTuple):
 
 @dataclass
 class _Group:
+    size: int
+    """How many members make it whole. It grows when another group of the task overlaps it."""
+    halfway: float
+    """When half of its first caller's time has gone. The rest is left for judging."""
     members: list[Member] = field(default_factory=list)
     closed: asyncio.Event = field(default_factory=asyncio.Event)
+    judging: "asyncio.Task[list[Scored]] | None" = None
     results: "asyncio.Task[list[Scored]]" = field(init=False)
 
 
@@ -57,17 +65,21 @@ class Groups:
 
     One that is alone then is left out, since a rank among none would pass for a reward. A retried response takes its
     earlier place: it is known by its id, or else by its text once the first request's connection has closed.
+
+    A response with no `step` or `group` that comes while its task's group is being judged shows that two groups are
+    in flight, and may have been mixed. Both are then ranked as one, so that any of their rewards can be compared.
     """
 
     def __init__(
         self,
-        score: Callable[[Sequence[Transition], float], Awaitable[list[Scored]]],
+        score: Callable[[Sequence[Transition], float], Coroutine[Any, Any, list[Scored]]],
         leave_out: Callable[[Transition], Scored],
         deadline: float,
         on_incomplete: Callable[[], object],
     ) -> None:
         self._score, self._leave_out, self._deadline, self._on_incomplete = score, leave_out, deadline, on_incomplete
         self._open: dict[str, _Group] = {}
+        self._warn = LimitedWarning()
         self._histories: OrderedDict[str, _History] = OrderedDict()
 
     async def join(self, member: Member) -> Scored:
@@ -93,34 +105,70 @@ class Groups:
             group.closed.set()
 
     def _add(self, key: str, member: Member) -> _Place:
-        if (group := self._open.get(key)) is None:
-            group = self._open[key] = _Group()
-            group.results = asyncio.create_task(self._score_when_closed(key, group))
+        group = self._open.get(key)
+        if group is None or (len(group.members) == group.size and not self._reopen(group, member.size)):
+            group = self._open[key] = _Group(member.size, (time.monotonic() + member.due) / 2)
+            group.results = asyncio.create_task(self._gather_and_score(key, group))
         group.members.append(member)
-        if len(group.members) == member.size:
-            self._open.pop(key).closed.set()
+        if len(group.members) == group.size:
+            group.closed.set()
+            if is_labelled(member.transition):
+                del self._open[key]
         return _Place(group, len(group.members) - 1, member.caller_left)
 
-    async def _score_when_closed(self, key: str, group: _Group) -> list[Scored]:
-        first = group.members[0]
+    def _reopen(self, group: _Group, size: int) -> bool:
+        """Make room in a whole group for another of its task, unless it is too late or too large for that."""
+        self._warn(
+            "Two groups of one task are in flight, and nothing tells them apart, so they are ranked together where "
+            "possible. Give each sample a `step` or a `group`, or keep repeated prompts out of one batch."
+        )
+        is_judged = group.judging is not None and group.judging.done()
+        if is_judged or group.size >= MOST_MERGED * size or not self._deadline or time.monotonic() >= group.halfway:
+            return False
+        group.size += size
+        group.closed.clear()
+        if group.judging is not None:
+            group.judging.cancel()
+            group.judging = None
+        return True
+
+    async def _gather_and_score(self, key: str, group: _Group) -> list[Scored]:
+        try:
+            while True:
+                await self._wait_for_members(key, group)
+                if len(group.members) == 1 < group.size:
+                    return [self._leave_out(group.members[0].transition)]
+                due = min(each.due for each in group.members)
+                scoring = self._score([each.transition for each in group.members], due)
+                group.judging = judging = asyncio.create_task(scoring)
+                await asyncio.wait([judging])
+                if group.judging is judging:  # Otherwise it was reopened.
+                    return judging.result()
+        finally:
+            if self._open.get(key) is group:
+                del self._open[key]
+
+    async def _wait_for_members(self, key: str, group: _Group) -> None:
         with suppress(TimeoutError):
-            # Half of a caller's time is left for judging.
-            await asyncio.wait_for(group.closed.wait(), min(self._deadline, (first.due - time.monotonic()) / 2))
-        if missing := first.size - len(group.members):
+            async with asyncio.timeout(min(self._deadline, group.halfway - time.monotonic())):
+                while not group.closed.is_set():
+                    await group.closed.wait()
+        if missing := group.size - len(group.members):
             del self._open[key]
             self._on_incomplete()
-            labels = first.transition.state.metadata
             # With no label, a latecomer looks like the first of the task's next group. A label that comes up short
             # twice is being reused, and is no better.
-            if "step" in labels or "group" in labels:
+            if is_labelled(group.members[0].transition):
                 history = self._history(key)
                 history.missing = missing if history.missing is None else 0
-            if len(group.members) == 1:
-                return [self._leave_out(first.transition)]
-        return await self._score([each.transition for each in group.members], min(each.due for each in group.members))
 
     def _history(self, key: str) -> _History:
         now, histories = time.monotonic(), self._histories
         while histories and (len(histories) > MOST_REMEMBERED or next(iter(histories.values())).until < now):
             histories.popitem(last=False)
         return histories.setdefault(key, _History(now + REMEMBERED_FOR))
+
+
+def is_labelled(transition: Transition) -> bool:
+    """Whether a response says which of its task's groups it is in."""
+    return "step" in transition.state.metadata or "group" in transition.state.metadata

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 
 from llenvs.core.failures import FailureMonitor, JudgeFailureError
+from llenvs.core.groups import groups_of
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Transition
 from llenvs.errors import InputError
 from llenvs.integrations.rewarder import Rewarder, Row, Scored
-from llenvs.integrations.server.groups import Groups, Member
+from llenvs.integrations.server.groups import Groups, Member, is_labelled
 from llenvs.integrations.server.metrics import Metrics
 from llenvs.runtime.bridge import gather
 from llenvs.runtime.context import batch_context
@@ -63,6 +64,9 @@ class Service:
         self.queued += len(items)
         try:
             transitions = await self.rewarder.atransitions([item.row for item in items])
+            if not any(sizes):
+                return await self._score_together(transitions, due)
+            sizes = _without_whole_groups(transitions, sizes)
             rows = list(zip(transitions, sizes, items, strict=True))
 
             async def join(member: Member) -> list[Scored]:
@@ -110,6 +114,18 @@ class Service:
         except Exception as error:
             self.report(error)
             raise HTTPException(500, "A reward raised an exception. The server's output has it.") from None
+
+
+def _without_whole_groups(transitions: Sequence[Transition], sizes: Sequence[int | None]) -> list[int | None]:
+    """The sizes, less those of unlabelled groups that a request holds whole, which must not mix with any that wait."""
+    waiting = list(sizes)
+    for group in groups_of(transition.state for transition in transitions):
+        size = sizes[group[0]]
+        is_whole = size and len(group) % size == 0 and all(sizes[position] == size for position in group)
+        if is_whole and not is_labelled(transitions[group[0]]):
+            for position in group:
+                waiting[position] = None
+    return waiting
 
 
 def busy() -> HTTPException:
