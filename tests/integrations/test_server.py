@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -22,7 +23,11 @@ from llenvs import (
     JudgeFailureError,
     JudgeReward,
     LlenvsError,
+    Mixture,
     RemoteReward,
+    ToolCall,
+    ToolEnvironment,
+    Veto,
     environment_registry,
 )
 from llenvs.inference.errors import FatalError, OverloadedError
@@ -290,6 +295,74 @@ def test_a_lost_rollout_does_not_mix_the_tasks_later_groups(labels, groups_spoil
     assert (
         later == [[signal.reward for signal in ranker().score_group("Why?", [f"grade-{n}" for n in (1, 2, 3, 4)])]] * 2
     )
+
+
+def test_overlapping_groups_with_no_label_are_ranked_as_one(caplog):
+    """The low grades of both groups come first. Ranked in order of arrival, a 2 would earn as much as an 8."""
+    asked, all_sent = threading.Event(), threading.Event()
+
+    class Gated(GroupJudge):
+        async def acompute_batch(self, transitions, **options):
+            asked.set()
+            await asyncio.to_thread(all_sent.wait, 20)
+            return await ranker().acompute_batch(transitions)
+
+    def send(grade):
+        return call(server, "/score", {"question": "Why?", "response": f"grade-{grade}"})[1]["reward"]
+
+    with serving(Gated(ScriptedBackend("")), group_size=2) as server, ThreadPoolExecutor() as pool:
+        replies = [pool.submit(send, grade) for grade in (1, 2)]
+        assert asked.wait(20)
+        replies += [pool.submit(send, grade) for grade in (7, 8)]
+        wait_until(queued(server, 4))
+        all_sent.set()
+        rewards = [reply.result() for reply in replies]
+        assert together(send, [1, 2]) == [each.reward for each in ranker().score_group("Why?", ["grade-1", "grade-2"])]
+    assert rewards == [each.reward for each in ranker().score_group("Why?", [f"grade-{n}" for n in (1, 2, 7, 8)])]
+    assert "Two groups of one task" in caplog.text
+
+
+def test_a_whole_group_in_one_request_does_not_mix_with_one_that_waits():
+    def samples(*grades):
+        return {"samples": [{"question": "Why?", "response": f"grade-{grade}"} for grade in grades]}
+
+    def rewards(reply):
+        return [each["reward"] for each in reply[1]["results"]]
+
+    low, high = (signal.reward for signal in ranker().score_group("Why?", ["grade-1", "grade-2"]))
+    with serving(ranker(), group_size=2, group_deadline=10) as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(call, server, "/score_batch", samples(5))
+        wait_until(queued(server, 1))
+        assert rewards(call(server, "/score_batch", samples(1, 2))) == [low, high]
+        assert rewards(call(server, "/score_batch", samples(9))) + rewards(waiting.result()) == [high, low]
+
+
+@pytest.mark.parametrize("vetoed", [False, True])
+def test_a_whole_tool_episode_earns_what_playing_it_earns(vetoed):
+    def double(number: int) -> int:
+        """Double a number."""
+        return 2 * number
+
+    tasks = environment_registry.get([{"question": "Twice 4?", "answer": "8"}], "huggingface")
+    veto = Veto(FunctionReward(lambda response: float(not vetoed), name="safe"), floor=-1)
+    env = ToolEnvironment(tasks, [double], extra_rewards=[veto], turn_cost=0.125, call_cost=0.25)
+    first = env.step(env.reset()[0], Action(tool_calls=[ToolCall("double", {"number": 4})] * 2))
+    last = env.step(first.next_state, Action("8"))
+    with serving(Mixture({"tools": env})) as server:
+        reply = call(server, "/score", {"question": "Twice 4?", "response": last.graded.messages})[1]
+        assert call(server, "/info")[1]["bounds"] is None
+    assert reply["reward"] == first.reward + last.reward == last.rewards.total - 0.625
+    assert reply["vetoed"] == vetoed
+
+
+def test_any_json_content_type_gets_the_same_reply():
+    with serving(judge()) as server:
+        call(server, "/score", SAMPLE)
+        kinds = ["application/json", "Application/JSON;charset=UTF-8", "application/vnd.api+json"]
+        replies = [call(server, "/score", SAMPLE, **{"Content-Type": kind}) for kind in kinds]
+        assert call(server, "/score", SAMPLE, **{"Content-Type": "text/plain"})[0] == 400
+        assert 'llenvs_requests_total{route="/score",status="200"} 4.0' in call(server, "/metrics")[1]
+    assert replies == [replies[0]] * 3 and replies[0][1]["reward"] == pytest.approx(6 / 9)
 
 
 def test_a_retried_sample_takes_its_earlier_place():

@@ -8,7 +8,9 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import Receive
 
 from llenvs.core.reward import Reward, walk
 from llenvs.core.veto import Veto
@@ -16,6 +18,7 @@ from llenvs.errors import InputError
 from llenvs.integrations.openrlhf import protocol as openrlhf
 from llenvs.integrations.rewarder import SHARE_OF_HOST_TIMEOUT, Scored
 from llenvs.integrations.server import schema
+from llenvs.integrations.server.direct import Direct, Endpoint
 from llenvs.integrations.server.guard import OPENRLHF, Guard, problem
 from llenvs.integrations.server.openenv import OpenEnv
 from llenvs.integrations.server.service import Item, Service
@@ -35,47 +38,50 @@ def create_app(service: Service, token: str | None, max_body: int, openenv: Open
         openenv.add_routes(app)
     rewarder = service.rewarder
 
-    async def scored(http: Request, items: Sequence[Item], timeout: float | None) -> list[Scored]:
+    async def scored(receive: Receive, items: Sequence[Item], timeout: float | None) -> list[Scored]:
         if not rewarder.needs_groups:
             return await service.score(items, timeout, lambda: False)
-        disconnect = asyncio.ensure_future(http.receive())
+        disconnect = asyncio.ensure_future(receive())
         try:
             return await service.score(items, timeout, lambda: disconnect.done() and not disconnect.cancelled())
         finally:
             disconnect.cancel()
 
-    async def results(http: Request, samples: Sequence[schema.Sample], options: schema.Options) -> list[Any]:
-        rows = await scored(http, [sample.item() for sample in samples], options.timeout)
+    async def results(receive: Receive, samples: Sequence[schema.Sample], options: schema.Options) -> list[Any]:
+        rows = await scored(receive, [sample.item() for sample in samples], options.timeout)
         stop = service.must_stop([row.bundle for row in rows])
         feedback = await _feedback(rows) if options.feedback else [[]] * len(rows)
         return [_result(row, shown, stop) for row, shown in zip(rows, feedback, strict=True)]
 
-    @app.post("/score", response_model=schema.Result)
-    async def score(request: schema.ScoreRequest, http: Request) -> Response:
+    async def score(request: schema.ScoreRequest, receive: Receive) -> Any:
         """Score one response."""
-        return _json((await results(http, [request], request))[0])
+        return (await results(receive, [request], request))[0]
 
-    @app.post("/score_batch", response_model=schema.BatchResult)
-    async def score_batch(request: schema.BatchRequest, http: Request) -> Response:
+    async def score_batch(request: schema.BatchRequest, receive: Receive) -> Any:
         """Score many responses at once. The results are in their order."""
-        return _json({"results": await results(http, request.samples, request)})
+        return {"results": await results(receive, request.samples, request)}
 
-    @app.post(OPENRLHF)
-    async def score_for_openrlhf(request: schema.OpenRLHFRequest, http: Request) -> Response:
+    async def score_for_openrlhf(request: schema.OpenRLHFRequest, receive: Receive) -> Any:
         """OpenRLHF's remote reward protocol. It sends no header, so add the token to the path: /openrlhf/TOKEN."""
         rows = openrlhf.read_request(request.query, request.prompts, request.labels, bool(rewarder.tasks.environments))
         timeout = openrlhf.HOST_TIMEOUT * SHARE_OF_HOST_TIMEOUT
-        readable = iter(await scored(http, [Item(row) for row in rows if row], timeout))
+        readable = iter(await scored(receive, [Item(row) for row in rows if row], timeout))
         every = [next(readable) if row else openrlhf.unreadable(rewarder) for row in rows]
         if service.must_stop([row.bundle for row in every]):  # Only a missing reward stops OpenRLHF.
             raise HTTPException(503, "Judgments keep failing, so training should stop. The server's output says why.")
-        return _json(openrlhf.write_reply(every, rewarder.names))
+        return openrlhf.write_reply(every, rewarder.names)
+
+    endpoints = [
+        _add_route(app, Endpoint("/score", schema.ScoreRequest, score), schema.Result),
+        _add_route(app, Endpoint("/score_batch", schema.BatchRequest, score_batch), schema.BatchResult),
+        _add_route(app, Endpoint(OPENRLHF, schema.OpenRLHFRequest, score_for_openrlhf), None),
+    ]
 
     reward_sets = filter(None, map(rewarder.rewards_of, [None, *rewarder.tasks.environments]))
     description = schema.Info(
         signals=rewarder.names,
         needs_groups=rewarder.needs_groups and service.group_size is None,
-        bounds=_bounds(list(reward_sets)),
+        bounds=None if rewarder.has_costs else _bounds(list(reward_sets)),
         can_veto=any(reward.can_veto for reward in walk(rewarder.all_rewards)),
         max_body=max_body,
         max_queue=service.max_queue,
@@ -97,7 +103,19 @@ def create_app(service: Service, token: str | None, max_body: int, openenv: Open
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     # Around FastAPI and not in it, so that its tracing never sees the token.
-    return Guard(app, token, max_body, service.metrics)
+    return Guard(Direct(app, endpoints), token, max_body, service.metrics)
+
+
+def _add_route(app: FastAPI, endpoint: Endpoint, reply: type[BaseModel] | None) -> Endpoint:
+    """Have FastAPI describe an endpoint in /openapi.json, and answer the requests that `Direct` passes on."""
+
+    async def route(request: Any, http: Request) -> Response:
+        return Response(to_json(await endpoint.answer(request, http.receive)), media_type="application/json")
+
+    route.__annotations__["request"] = endpoint.request
+    name, description = endpoint.answer.__name__, endpoint.answer.__doc__
+    app.post(endpoint.path, name=name, description=description, response_model=reply)(route)
+    return endpoint
 
 
 def _bounds(reward_sets: Sequence[Sequence[Reward]]) -> tuple[float, float] | None:
@@ -122,6 +140,7 @@ async def _feedback(rows: Sequence[Scored]) -> list[list[str]]:
 
 def _result(row: Scored, feedback: list[str], stop: bool) -> dict[str, Any]:
     _, bundle, filled = row
+    failed = bundle.failed
     signals = [
         {
             "name": signal.name,
@@ -135,20 +154,16 @@ def _result(row: Scored, feedback: list[str], stop: bool) -> dict[str, Any]:
     ]
     return {
         "reward": bundle.score,
-        "failed": bundle.failed,
-        "masked": bundle.failed and all(signal.masked for signal in bundle if signal.failed),
+        "failed": failed,
+        "masked": failed and all(signal.masked for signal in bundle if signal.failed),
         "blamed": bundle.blamed,
         "vetoed": bundle.vetoed,
-        "fallback": {"reward": filled.total, "vetoed": filled.vetoed} if bundle.failed else None,
+        "fallback": {"reward": filled.total, "vetoed": filled.vetoed} if failed else None,
         "stop": stop,
         "signals": signals,
         "feedback": feedback,
         "cost": bundle.cost,
     }
-
-
-def _json(content: Any) -> Response:
-    return Response(to_json(content), media_type="application/json")
 
 
 async def _explain(_: Request, error: Exception) -> Response:

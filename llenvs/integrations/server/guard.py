@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import time
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -56,13 +55,11 @@ class Guard:
             await problem(error)(scope, receive, send_noting_status)
         finally:
             self._held -= sum(map(len, chunks))
-            route = getattr(scope.get("route"), "path", "none")
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.seconds.labels(route).observe(time.monotonic() - started)
+            self._metrics.count_request(getattr(scope.get("route"), "path", "none"), status, time.monotonic() - started)
 
     def _admit(self, scope: Scope) -> None:
-        headers = Headers(scope=scope)
-        given = headers.get("authorization", "").rpartition(" ")[2]
+        headers = dict(reversed(scope["headers"]))  # The first of a repeated header counts.
+        given = headers.get(b"authorization", b"").decode("latin-1").rpartition(" ")[2]
         if scope["path"].startswith(f"{OPENRLHF}/"):
             given = scope["path"].removeprefix(OPENRLHF).strip("/") or given
             scope.update(path=OPENRLHF, raw_path=OPENRLHF.encode())
@@ -70,12 +67,12 @@ class Guard:
             given, _, route = scope["path"].removeprefix(f"{OPENENV}/").partition("/")
             scope.update(path=f"/{route}", raw_path=f"/{route}".encode())
         if self._token is None:
-            if "origin" in headers:  # Any page open in a browser can reach loopback, and would spend the budget.
+            if b"origin" in headers:  # Any page open in a browser can reach loopback, and would spend the budget.
                 raise HTTPException(403, f"Requests from web pages need a token. Set {TOKEN_VARIABLE}.")
         elif scope["path"] != "/health" and not hmac.compare_digest(given.encode(), self._token.encode()):
             fix = f"Send the server's {TOKEN_VARIABLE} as `Authorization: Bearer TOKEN`, or post to {OPENRLHF}/TOKEN."
             raise HTTPException(401, f"The token is missing or wrong. {fix}", {"WWW-Authenticate": "Bearer"})
-        self._check_size(int(headers.get("content-length", 0)))
+        self._check_size(int(headers.get(b"content-length", 0)))
 
     async def _read(self, receive: Receive, chunks: list[bytes]) -> None:
         size, more = 0, True

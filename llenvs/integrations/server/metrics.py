@@ -1,6 +1,7 @@
 """What Prometheus reads."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, Summary
 
@@ -14,8 +15,8 @@ class Metrics:
     def __init__(self, rewarder: Rewarder) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter("llenvs_requests", "Requests answered.", ["route", "status"], registry=registry)
-        self.seconds = Histogram(
+        self._requests = Counter("llenvs_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._seconds = Histogram(
             "llenvs_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=registry
         )
         self.queued = Gauge("llenvs_queued_samples", "Samples waiting or being scored.", registry=registry)
@@ -28,6 +29,7 @@ class Metrics:
         self._blamed = Counter("llenvs_blamed", "Responses that broke a judgment.", ["signal"], registry=registry)
         self._calls = Counter("llenvs_judge_calls", "Judge calls.", ["cached"], registry=registry)
         self._cost = Counter("llenvs_cost_dollars", "Paid for judge calls.", registry=registry)
+        self._labelled = cache(lambda metric, *labels: metric.labels(*labels))  # Finding one costs more than counting.
         for name in rewarder.names:
             self._failures.labels(name)
             self._blamed.labels(name)
@@ -35,16 +37,21 @@ class Metrics:
             left = Gauge("llenvs_budget_left_dollars", "What may still be spent.", registry=registry)
             left.set_function(lambda: min(budget.dollars - budget.spent for budget in budgets))
 
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._labelled(self._requests, route, status).inc()
+        self._labelled(self._seconds, route).observe(seconds)
+
     def count(self, bundles: Iterable[SignalBundle]) -> None:
         for bundle in bundles:
             self._samples.inc()
-            self._cost.inc(bundle.cost)
+            if cost := bundle.cost:
+                self._cost.inc(cost)
             for signal in bundle:
                 if signal.failed:
                     self._failures.labels(signal.name).inc()
                 elif signal.reward is not None:
-                    self._rewards.labels(signal.name).observe(signal.reward)
+                    self._labelled(self._rewards, signal.name).observe(signal.reward)
                 if signal.any_blamed:
                     self._blamed.labels(signal.name).inc()
                 for call in signal.calls:
-                    self._calls.labels("true" if call["cached"] else "false").inc()
+                    self._labelled(self._calls, "true" if call["cached"] else "false").inc()
