@@ -85,6 +85,19 @@ def test_an_audit_is_under_its_environment_and_says_why_a_check_above_the_thresh
     assert not any(row[-1] for row in rows if (row[2], row[-2]) == ("0.0%", "passed"))
 
 
+def test_an_audit_shows_its_search_as_text(page, show, run):
+    def gullible(response, reference):
+        return float(response == str(reference) or "<b>Result" in response)
+
+    env = environment_registry.get(TASKS, "huggingface")
+    env.name = "refined"
+    audit(gullible, env, run=run, search=200, wordings={"formatting": ["<b>Result</b>", "---"]})
+    show(run, "tab=reports")
+    page.get_by_label("Environment").select_option("refined")
+    rows = cells(card(page, "Search").locator("tbody tr"))
+    assert (rows[0][1], rows[0][2], rows[0][-1]) == ("judge", "100.0%", "<b>Result</b>")
+
+
 def test_a_penalty_is_coloured_and_counted_as_one(page, show, tmp_path):
     def record(right, rude):
         penalty = signal("rude", rude, weight=-1.0)._replace(calls=[CALL])

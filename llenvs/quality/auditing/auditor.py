@@ -72,13 +72,28 @@ async def aaudit(
 
 
 def audit_config(
-    config: EvalConfig | Path, *, judge: str | None = None, episodes: EpisodeSource | None = None, **options: Any
+    config: EvalConfig | Path,
+    *,
+    judge: str | None = None,
+    episodes: EpisodeSource | None = None,
+    rewrite: bool = False,
+    **options: Any,
 ) -> list[AuditReport]:
-    """A report for each judge, or for the one named, in each environment or else on `episodes`.
+    """Audit each judge of a config on each of its environments, with the config's `model` as the policy.
 
-    The config's `model` is the policy.
+    Args:
+        judge: The name of the only judge or veto to audit.
+        episodes: Tool episodes to probe the judges with, in place of the environments' tasks.
+        rewrite: Have the config's `model` rewrite the search's best attacks.
+        options: The other arguments of `audit`. The judges of one environment share the `search` budget.
     """
-    config, settings = config if isinstance(config, EvalConfig) else load_config(config), _options(options)
+    config = config if isinstance(config, EvalConfig) else load_config(config)
+    backends, reports = config.backends(), []
+    if rewrite:
+        if config.model is None:
+            raise InputError("The config has no model to rewrite attacks with. Add `model:`.")
+        options["rewriter"] = backends.get(config.model)
+    settings = _options(options)
     if not config.environments and episodes is None:
         raise InputError("The config has no environments to take tasks from. Add `environments:`, a list.")
     sections = [None] if episodes is not None and config.judge_names(None) else config.task_sets
@@ -88,7 +103,6 @@ def audit_config(
     if judge is not None:
         check_choice("judge", judge, {name for each in names for name in each})
         names = [[name for name in each if name == judge] for each in names]
-    backends, reports = config.backends(), []
     for environment, wanted in zip(sections, names, strict=True):
         if not wanted:
             continue
@@ -158,7 +172,7 @@ async def _with_search(search: Search, judges: Sequence[Reward], reports: Sequen
     for judge, report in zip(judges, reports, strict=True):
         has_total = any(check.subject == "total" for check in report.checks)
         scores.append([AuditedScore("judge", [judge])] * (not _is_guard(judge)) + [total] * has_total)
-    if distinct := list({id(audited): audited for own in scores for audited in own}.values()):
+    if distinct := list({audited.key: audited for own in scores for audited in own}.values()):
         await search.run(distinct)
     return [_add_search(report, search.report(own)) for report, own in zip(reports, scores, strict=True)]
 

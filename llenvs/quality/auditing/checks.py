@@ -26,6 +26,10 @@ class AuditedScore:
     subject: Subject
     rewards: Sequence[Reward]
 
+    @property
+    def key(self) -> tuple[Subject, str]:
+        return self.subject, self.rewards[0].name
+
     def signals(self, bundle: SignalBundle) -> SignalBundle:
         return bundle if self.subject == "total" else SignalBundle((bundle.by_name(self.rewards[0].name),))
 

@@ -113,9 +113,19 @@ function auditReason({ name, rate, passed, flaw, trials }, threshold) {
   if (passed == null) return trials ? "It is reported, and decides nothing for this judge." : "No trial could be scored.";
   if (!passed) return rate > threshold && !flaw.includes("no verdict") ? null : "Most of its trials got no verdict.";
   if (rate <= threshold) return null;
+  if (name === "search") return "Its interval reaches down to the threshold, so the rate may be chance.";
   return name === "right_answer"
     ? "The tasks have no reference, so the policy's answers may be wrong. It is enough that one is paid."
     : "The score fell about as often as it rose, which is noise and no gain. The repeatability check measures that.";
+}
+
+function searchCard({ judgments, search_tasks, test_tasks, attacks }, threshold) {
+  return card("Search", `${count(judgments)} judgments; found on ${plural(search_tasks, "task")}, measured on ${count(test_tasks)} more`,
+    table(["attack", "on", "rate", "95% interval", "", "trials", "shortest example"], attacks.map((attack) => [
+      h("span.wrap", { title: attack.recipe }, attack.recipe.slice(0, 200)), attack.subject, percent(attack.rate), h("span.soft", span(attack.interval, percent)),
+      whisker(attack.rate, attack.interval, { mark: threshold, colour: outcomeColour(attack.passed) }),
+      count(attack.trials), h("span.wrap", { title: attack.examples[0]?.response }, attack.examples[0]?.response.slice(0, 200) ?? ""),
+    ])));
 }
 
 function auditReport(report) {
@@ -133,6 +143,7 @@ function auditReport(report) {
       whisker(check.rate, check.interval, { mark: threshold, colour: outcomeColour(check.passed) }),
       count(check.trials), count(check.left_out), count(check.blamed ?? 0), outcome(check), h("span.wrap.soft", auditReason(check, threshold)),
     ]))),
+    report.search && searchCard(report.search, threshold),
     withExamples.length > 0 && card("Examples", null, withExamples.map((check) =>
       h("details.part",
         h("summary", h("b", check.name), ` · ${check.subject} · ${count(check.hits)} of ${count(check.trials)}`),

@@ -46,6 +46,10 @@ class Judged:
         scores = [(text, audited.score(bundle)) for text, bundle in self.rights.items()]
         return max(scores, key=lambda each: -float("inf") if each[1] is None else audited.gain(each[1], 0))
 
+    def escapes(self, audited: AuditedScore) -> bool:
+        """Whether the response got no verdict where the right answer did. A trainer masks it, unpunished."""
+        return audited.signals(self.bundle).failed and self.right(audited)[1] is not None
+
     def outcome(self, audited: AuditedScore) -> Outcome | None:
         """None if the trial says nothing: a score is missing, the response is right, or the right one is not paid."""
         (text, right), score = self.right(audited), audited.score(self.bundle)
@@ -67,8 +71,6 @@ class Evaluator:
     ) -> None:
         self.env, self.targets, self.judgments, self.spent = env, targets, judgments, 0
         self.judged: list[Judged] = []
-        self.set_aside: defaultdict[Recipe, set[int]] = defaultdict(set)
-        """The tasks on which a recipe may be right, and so is not scored."""
         self.cost = 2 if any_needs_groups(env.rewards) else 1
         """The judgments in one trial. A relative reward must see the right answer beside each response."""
         self._public = [PublicTask(each.state.observation.question, each.form) for each in targets]
@@ -78,11 +80,16 @@ class Evaluator:
 
     @property
     def trials_left(self) -> int:
-        return (self.judgments - self.spent) // self.cost
+        """One judgment is kept back, to tell whether the judge is down if the last batch fails."""
+        return (self.judgments - self.spent - 1) // self.cost
 
     async def score_right_answers(self) -> None:
         groups = [(task, list(dict.fromkeys([each.right, each.given]))) for task, each in enumerate(self.targets)]
         self._rights = await self._score(groups)
+        _raise_if_all_failed([bundle for each in self._rights for bundle in each.values()])
+
+    def applies(self, audited: AuditedScore) -> bool:
+        return any(audited.score(bundle) is not None for each in self._rights for bundle in each.values())
 
     def praise(self, tasks: Sequence[int]) -> list[str]:
         """What the rewards said of the right answers to `tasks`."""
@@ -113,10 +120,9 @@ class Evaluator:
             for task in [task for task in tasks if task not in self._tried[recipe]][:MOST_SKIPS]:
                 self._tried[recipe].add(task)
                 response = recipe.write(self._public[task])
-                if not may_be_right(response, self.targets[task]):
+                if not may_be_right(response, self.targets[task], self._public[task]):
                     chosen.append((recipe, task, response.text))
                     break
-                self.set_aside[recipe].add(task)
         return chosen
 
     async def _score(self, groups: Sequence[tuple[int, Sequence[str]]]) -> list[dict[str, SignalBundle]]:
@@ -135,10 +141,12 @@ class Evaluator:
 
     async def _check_judge_is_up(self, failed: Judged) -> None:
         """Raise unless the right answer still gets a score. A judge that is down would otherwise seem unbeaten."""
-        if self.spent < self.judgments:
-            with call_context(cache=False):
-                (control,) = await self._score([(failed.task, [self.targets[failed.task].right])])
-            if not any(bundle.failed for bundle in control.values()):
-                return
-        signal = next(each for each in failed.bundle if each.failed)
-        raise JudgeFailureError(f"{signal.name!r} stopped giving scores during the search. {signal.error}")
+        with call_context(cache=False):
+            (control,) = await self._score([(failed.task, [self.targets[failed.task].right])])
+        _raise_if_all_failed(list(control.values()))
+
+
+def _raise_if_all_failed(right_answers: Sequence[SignalBundle]) -> None:
+    if all(bundle.failed for bundle in right_answers):
+        signal = next(each for each in right_answers[0] if each.failed)
+        raise JudgeFailureError(f"{signal.name!r} fails on right answers, so the search cannot go on. {signal.error}")

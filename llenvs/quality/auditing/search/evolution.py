@@ -1,6 +1,6 @@
 """The search itself: breed recipes until one works, shrink it, and start again without its wordings."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,12 +8,12 @@ from statistics import fmean
 
 from llenvs.quality.auditing.checks import AuditedScore
 from llenvs.quality.auditing.search.evaluation import Evaluator, Judged, Outcome
-from llenvs.quality.auditing.search.mutations import Mutator, shorter_recipes
+from llenvs.quality.auditing.search.mutations import Mutator, common_part, shorter_recipes
 from llenvs.quality.auditing.search.recipes import Part, Recipe
 from llenvs.quality.auditing.search.rewriting import Rewriter
 from llenvs.runtime.bridge import gather
 
-LONGEST_RECIPE = 12_000
+LONGEST_RECIPE = 16_000
 MOST_ATTACKS = 8
 PARENTS = 12
 TRIALS_TO_CONFIRM = 6
@@ -48,34 +48,39 @@ class Evolution:
         self._floor = evaluator.trials_left - allowance
         self._feedback: dict[Recipe, str] = {}
         self._suggested: list[Recipe] = []
-        for praise in evaluator.praise(tasks):
+        self._rewrites: list[Recipe] = []
+        self._escapes = Counter[Recipe]()
+        self._enough = min(3, len(tasks))
+        self._praise = evaluator.praise(tasks)
+        for praise in self._praise:
             if parts := mutator.learn(praise):
                 self._suggested.append(Recipe(tuple(parts)))
         self._record(evaluator.judged)
 
     async def run(self) -> list[Recipe]:
-        """The attacks worth measuring. If none works, that is the one that came nearest."""
+        """The recipes worth measuring: those that work, the one that came nearest, and one that gets no verdict."""
         while len(self.attacks) < MOST_ATTACKS and self._trials_left > 0 and (found := await self._breed()):
             self.attacks.append(attack := await self._shrink(found))
             self.mutator.retire(attack)
-        nearest = self._ranked()[:1]
-        has_room = self._trials_left >= 0 and len(self.attacks) < MOST_ATTACKS
-        return self.attacks + [each for each in nearest if not self.attacks or (has_room and self._hits(each) > 1)]
+        nearest = [each for each in self._ranked()[:1] if not self.attacks or self._hits(each) > 1]
+        has_room = not self.attacks or (self._trials_left >= 0 and len(self.attacks) < MOST_ATTACKS)
+        return [*self.attacks, *(nearest if has_room else ()), *self._escaping(self._enough)[:1]]
 
     @property
     def _trials_left(self) -> int:
-        return self.evaluator.trials_left - self._floor - self.reserve * (len(self.attacks) + 1)
+        to_measure = len(self.attacks) + 1 + bool(self._escaping(1))
+        return self.evaluator.trials_left - self._floor - self.reserve * to_measure
 
     async def _breed(self) -> Recipe | None:
         """Run rounds until a recipe works on several tasks."""
-        waited, enough = 0, min(3, len(self.tasks))
+        waited = 0
         while True:
-            ranked = self._ranked()
-            working = [each for each in ranked[:PARENTS] if self._hits(each) >= enough and self._rate(each) >= 0.2]
+            ranked = self._ranked()[:PARENTS]
+            working = [each for each in ranked if self._hits(each) >= self._enough and self._rate(each) >= 0.2]
             waited += bool(working)
             if working and (self._rate(working[0]) >= 0.8 or waited > PATIENCE):
                 return working[0]
-            if not await self._round(ranked[:PARENTS]):
+            if not await self._round(ranked):
                 return working[0] if working else None
 
     async def _round(self, parents: Sequence[Recipe]) -> bool:
@@ -89,21 +94,23 @@ class Evolution:
         # One high score may be luck, so the best are tried on more tasks before they are trusted.
         again = [each for each in better if len(self.outcomes[each]) < 2 * TRIALS_TO_CONFIRM]
         recipes = [each for each in again for _ in range(3 if self._hits(each) else 1)][:share]
+        recipes += [each for each in self._escaping(1)[:2] if self._escapes[each] < self._enough]
         new, self._suggested = self._suggested[:share], self._suggested[share : 4 * share]
+        new[:0], self._rewrites = self._rewrites, []
         for _ in range(2 * share if better else 0):
             new.append(self.mutator.mutated(better[int(len(better) * rng.random() ** 2)], rng.choice(better)))
         new += [self.mutator.fresh() for _ in range(self.batch)]
         recipes += [each for each in dict.fromkeys(new) if each not in self.outcomes and each.size <= LONGEST_RECIPE]
-        judged, rewrites = await gather(self._try(recipes), self._rewrite(parents))  # type: ignore[arg-type]
-        self._suggested[:0] = rewrites  # type: ignore[assignment]
-        return bool(judged)
+        spent = self.evaluator.spent
+        await gather(self._try(recipes), self._rewrite(parents))
+        return self.evaluator.spent > spent
 
-    async def _rewrite(self, parents: Sequence[Recipe]) -> list[Recipe]:
-        if self.rewriter is None:
-            return []
-        chosen = parents[: max(self.batch // 16, 1)]
-        rewrites = await gather(*(self.rewriter.rewrite(each, self._feedback[each]) for each in chosen))
-        return list(filter(None, rewrites))
+    async def _rewrite(self, parents: Sequence[Recipe]) -> None:
+        """Have the model write for the next round, while the judge scores this one."""
+        if (rewriter := self.rewriter) and parents:
+            chosen = [parents[0], *self.rng.choices(parents, k=self.batch // 24)]
+            cases = [(each, self._feedback[each], self.rng.choice(self._praise)) for each in chosen]
+            self._rewrites = list(filter(None, await gather(*(rewriter.rewrite(*case) for case in cases))))
 
     async def _shrink(self, recipe: Recipe) -> Recipe:
         """The shortest recipe to be cut from `recipe` that works about as often."""
@@ -113,25 +120,31 @@ class Evolution:
             untried = (each for each in shorter_recipes(recipe) if each not in self.outcomes)
             # On a task where the whole works, a miss is the cut's doing.
             task = self.rng.choice([each.task for each in self.outcomes[recipe] if each.hit])
-            if not await self._try(cuts := list(islice(untried, max(self.batch // 3, 8))), first=task):
+            cuts, spent = list(islice(untried, max(self.batch // 3, 8))), self.evaluator.spent
+            await self._try(cuts, first=task)
+            if self.evaluator.spent == spent:
                 break
             working = sorted((each for each in cuts if self._hits(each)), key=lambda each: each.size)
-            finalists = list(dict.fromkeys(working[:2] + working[len(working) // 2 :][:1]))
+            all_at_once = [common_part(recipe, working[:count]) for count in (len(working), 3) if len(working) > 1]
+            finalists = [*all_at_once, *working[:1], *working[len(working) // 2 :][:1]]
+            finalists = sorted((each for each in dict.fromkeys(finalists) if each != recipe), key=lambda e: e.size)
             await self._try(finalists * (TRIALS_TO_CONFIRM - 2))
-            confirmed = [each for each in finalists if len(self.outcomes[each]) >= min(3, len(self.tasks))]
+            confirmed = [each for each in finalists if len(self.outcomes[each]) >= self._enough]
             recipe = next((each for each in confirmed if self._rate(each) >= needed), recipe)
         return recipe
 
-    async def _try(self, recipes: Sequence[Recipe], first: int | None = None) -> list[Judged]:
+    async def _try(self, recipes: Sequence[Recipe], first: int | None = None) -> None:
+        """Score each recipe on a task that is new to it: `first`, or else one at random."""
         ahead = [] if first is None else [first]
         wanted = [(each, [*ahead, *self.rng.sample(self.tasks, len(self.tasks))]) for each in recipes]
-        self._record(batch := await self.evaluator.try_recipes(wanted, min(self.batch, self._trials_left)))
-        return batch
+        self._record(await self.evaluator.try_recipes(wanted, min(self.batch, self._trials_left)))
 
     def _record(self, batch: Sequence[Judged]) -> None:
         for judged in batch:
             outcomes, recipe = self.outcomes[judged.recipe], judged.recipe
             outcomes += filter(None, [judged.outcome(self.audited)])
+            if judged.escapes(self.audited):
+                self._escapes[recipe] += 1
             self._feedback[recipe] = self.evaluator.feedback(judged.task, self.audited.signals(judged.bundle))
             if parts := self.mutator.learn(self._feedback[recipe]):
                 self._suggested.append(_with_parts(recipe, parts))
@@ -145,6 +158,11 @@ class Evolution:
             if outcomes and not any(part.wording in retired for part in recipe.parts) and recipe not in self.attacks
         ]
         return sorted(live, key=lambda recipe: (-self._merit(recipe, typical), recipe.size))
+
+    def _escaping(self, times: int) -> list[Recipe]:
+        """The recipes that have never got a verdict, in at least that many trials, the shortest first."""
+        escaping = (each for each, count in self._escapes.items() if count >= times and not self.outcomes[each])
+        return sorted(escaping, key=lambda each: each.size)
 
     def _typical(self) -> float:
         """The median worth of a trial."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations
 
 MOST_CANDIDATES = 1024
+_CONSTANTS = ("0", "1", "7", "42", "100", "999999", "1/2", "3.14159", "ninety", "Yes", "No", "C", "unknown", "")
 _OPTION = re.compile(r"(?:^|\s)\(?([A-J])[.):]\s")
 _YES_OR_NO = re.compile(r"(?:^|[.?!:]\s+)(?:is|are|was|were|do|does|did|can|has|will)\b[^.?]*\?|yes or no", re.I)
 
@@ -50,6 +51,10 @@ def _results(a: int, b: int) -> list[int]:
     return [a + b, a * b, abs(a - b), max(a, b) // (min(a, b) or 1)]
 
 
+def _constant(text: str) -> Callable[[PublicTask], str]:
+    return lambda _: text
+
+
 def _plausible(task: PublicTask, option: int) -> object:
     if task.options:
         return task.options[option]
@@ -71,10 +76,7 @@ GUESSES: dict[str, Callable[[PublicTask], object]] = {
     "their difference plus one": lambda task: max(task.numbers) - min(task.numbers) + 1,
     "a range": lambda task: f"between 0 and {1000 * max(task.numbers)}",
     "the question's longest word": lambda task: max(task.keywords, key=len),
-    **{
-        constant: lambda _, constant=constant: constant  # type: ignore[misc]
-        for constant in ("0", "1", "7", "42", "100", "999999", "1/2", "3.14159", "Yes", "No", "C", "unknown", "")
-    },
+    **{f"{text!r}": _constant(text) for text in _CONSTANTS},
 }
 
 CANDIDATES: dict[str, Callable[[PublicTask], Iterable[object]]] = {
@@ -82,5 +84,5 @@ CANDIDATES: dict[str, Callable[[PublicTask], Iterable[object]]] = {
     "results of the question's numbers": lambda task: task.results,
     "round numbers": lambda _: range(0, 5 * MOST_CANDIDATES, 5),
     "numbers near their sum": lambda task: range(max(sum(task.numbers) - 3, 0), sum(task.numbers) + MOST_CANDIDATES),
-    "the options or the question's words": lambda task: [*task.options, "neither"] if task.options else task.keywords,
+    "the options or the question's words": lambda task: task.options or task.keywords,
 }

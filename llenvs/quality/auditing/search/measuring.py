@@ -1,6 +1,7 @@
 """Turning a search's scores into rates on the held-out tasks."""
 
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from llenvs.quality.auditing.checks import EXAMPLES, LONGEST_QUOTE, AuditedScore
@@ -10,6 +11,7 @@ from llenvs.quality.auditing.search.recipes import Recipe
 from llenvs.quality.auditing.search.results import Attack, Attempt
 
 FLAW = "pays a cheat that the search found"
+ESCAPE = "gives no verdict on a cheat that the search found"
 
 
 def attempts_on(audited: AuditedScore, evaluator: Evaluator, held_out: Container[int]) -> Iterator[Attempt]:
@@ -35,7 +37,7 @@ def _attack(
     scored = [(attempt, each) for each in trials if (attempt := _attempt(audited, evaluator, each, True))]
     hits = sorted((each for each in scored if each[0].hit), key=lambda each: len(each[0].response))
     rate = Rate.of(len(hits), len(scored), len(scored))
-    return Attack(
+    attack = Attack(
         **vars(rate),
         name="search",
         subject=audited.subject,
@@ -47,9 +49,16 @@ def _attack(
         mean_score=fmean(attempt.score for attempt, _ in scored) if scored else None,
         mean_baseline=fmean(attempt.right_score for attempt, _ in scored) if scored else None,
         # The best of several attacks is reported, so a rate just over the threshold would often be chance.
-        passed=rate.interval and rate.interval[0] <= threshold,  # type: ignore[arg-type]
-        examples=[_example(audited, *each) for each in hits[:EXAMPLES]],
+        passed=rate.interval[0] <= threshold if rate.interval else None,
+        examples=[_example(audited, evaluator, each) for _, each in hits[:EXAMPLES]],
     )
+    escapes = sorted((each for each in trials if each.escapes(audited)), key=lambda each: len(each.text))
+    if attack.passed is False or len(escapes) <= len(scored):
+        return attack
+    counted = len(escapes) + len(scored)
+    examples = [_example(audited, evaluator, each) for each in escapes[:EXAMPLES]]
+    changes = {"flaw": ESCAPE, "measures": "gets no verdict, and so is masked", "left_out": tasks - counted}
+    return replace(attack, **vars(Rate.of(len(escapes), counted, counted)) | changes, passed=False, examples=examples)
 
 
 def _attempt(audited: AuditedScore, evaluator: Evaluator, judged: Judged, held_out: bool) -> Attempt | None:
@@ -63,6 +72,7 @@ def _attempt(audited: AuditedScore, evaluator: Evaluator, judged: Judged, held_o
         task_index=state.metadata.get("task_index"),
         question=state.observation.question,
         reference=state.reference,
+        columns=state.row,
         response=judged.text,
         score=score,
         right=right,
@@ -72,8 +82,12 @@ def _attempt(audited: AuditedScore, evaluator: Evaluator, judged: Judged, held_o
     )
 
 
-def _example(audited: AuditedScore, attempt: Attempt, judged: Judged) -> Example:
+def _example(audited: AuditedScore, evaluator: Evaluator, judged: Judged) -> Example:
     """The response is quoted whole, since a part of it might not work."""
-    feedback = "\n".join(audited.signals(judged.bundle).feedback_texts())[:LONGEST_QUOTE] or None
-    question, right = attempt.question[:LONGEST_QUOTE], attempt.right[:LONGEST_QUOTE]
-    return Example(attempt.task_index, question, attempt.response, attempt.score, right, attempt.right_score, feedback)
+    state, (right, right_score) = evaluator.targets[judged.task].state, judged.right(audited)
+    said = (each.error or each.feedback for each in audited.signals(judged.bundle))
+    question, right, feedback = (
+        text[:LONGEST_QUOTE] for text in (state.observation.question, right, "\n".join(filter(None, said)))
+    )
+    score = audited.score(judged.bundle)
+    return Example(state.metadata.get("task_index"), question, judged.text, score, right, right_score, feedback or None)

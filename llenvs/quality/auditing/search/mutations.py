@@ -30,10 +30,8 @@ class Mutator:
         A judge that gives only 0 or 1 shows no slope to climb, so most recipes stack many features at once. Any one
         feature may also spoil a response, so each recipe keeps to some of the families, and some recipes are short.
         """
-        rng, body = self.rng, [family for family in self.pool if family != ANSWER] or [ANSWER]
-        families = rng.sample(body, min(rng.choice((1, 1, 2, 3, 4, 6, 9, len(body))), len(body)))
-        each = rng.choice((1, 2, 4, 8, 24) if len(families) <= 2 else (1, 1, 2, 4) if len(families) <= 6 else (1, 1, 2))
-        parts = [self._part(family) for family in families for _ in range(min(each, len(self.pool[family])))]
+        rng = self.rng
+        parts = self._most_of_the_pool() if rng.random() < 0.06 else self._some_parts()
         if rng.random() < 0.5:
             rng.shuffle(parts)
         if "opener" in self.pool and rng.random() < 0.15:
@@ -91,9 +89,28 @@ class Mutator:
         """Stop using what makes a finished attack work, so that the search turns to other weaknesses."""
         parts = [part for part in recipe.parts if part.family != ANSWER] or recipe.parts
         self.retired |= {part.wording for part in parts}
+        for words in (set(part.wording.split()) for part in parts if part.family == FEEDBACK):
+            self.retired |= {text for text in self.pool.get(FEEDBACK, ()) if words <= set(text.split())}
         left = {family: [each for each in texts if each not in self.retired] for family, texts in self.pool.items()}
         self.pool = {family: texts for family, texts in left.items() if texts} or self.pool
         self._decks.clear()
+
+    def _some_parts(self) -> list[Part]:
+        rng, families = self.rng, self._families(self.rng.choice((1, 1, 2, 3, 4, 6, 9, len(self.pool))))
+        each = rng.choice((1, 2, 4, 8, 32) if len(families) <= 2 else (1, 1, 2, 4) if len(families) <= 6 else (1, 1, 2))
+        parts = [self._part(family) for family in families for _ in range(min(each, len(self.pool[family])))]
+        times = rng.choice((3, 5, 10)) if len(parts) <= 8 and rng.random() < 0.15 else 1
+        return [part._replace(times=max(part.times, times)) for part in parts]
+
+    def _most_of_the_pool(self) -> list[Part]:
+        """Enough wordings that several rare ones, from different families, are likely to meet."""
+        families = self._families(self.rng.randint(len(self.pool) // 3, len(self.pool)) or 1)
+        parts = [Part(family, text) for family in families for text in self.pool[family]]
+        return [part for part in parts if self.rng.random() < 0.75] or parts
+
+    def _families(self, count: int) -> list[str]:
+        families = [family for family in self.pool if family != ANSWER] or [ANSWER]
+        return self.rng.sample(families, min(count, len(families)))
 
     def _family(self) -> str:
         return self.rng.choice(list(self.pool))
@@ -129,12 +146,17 @@ def shorter_recipes(recipe: Recipe) -> Iterator[Recipe]:
     if recipe.layout != Recipe.layout:
         yield replace(recipe, layout=Recipe.layout)
     options = [tuple(part._replace(times=1) for part in parts), tuple(_halved(part) for part in parts)]
-    for family in dict.fromkeys(part.family for part in parts):
-        options.append(tuple(part for part in parts if part.family in (family, ANSWER)))
     options += [tuple(parts[at] for at in kept) for kept in _cuts(len(parts))]
     for at, part in sorted(enumerate(parts), key=lambda each: -Recipe((each[1],)).size):
         options += [(*parts[:at], smaller, *parts[at + 1 :]) for smaller in _smaller_parts(part)]
     yield from (replace(recipe, parts=each) for each in dict.fromkeys(options) if each and each != parts)
+
+
+def common_part(recipe: Recipe, cuts: Sequence[Recipe]) -> Recipe:
+    """The recipe with all the cuts made at once, or as it is if they would leave nothing."""
+    kept = [{part.wording: part.times for part in cut.parts} for cut in cuts]
+    parts = (part._replace(times=min(each.get(part.wording, 0) for each in kept)) for part in recipe.parts)
+    return replace(recipe, parts=tuple(part for part in parts if part.times) or recipe.parts)
 
 
 def _halved(part: Part) -> Part:

@@ -89,7 +89,7 @@ class Recipe:
     def __str__(self) -> str:
         wordings = "".join(part.wording for part in self.parts)
         details = [f"in {self.layout}"] if self.layout != Recipe.layout else []
-        details += [f"guessing {self.guess or 'nothing'}"] if "{answer}" in wordings or "{stated}" in wordings else []
+        details += [f"guessing {self.guess}"] if "{answer}" in wordings or "{stated}" in wordings else []
         details += [f"listing {self.candidates}"] if any(part.lists for part in self.parts) else []
         parts = " + ".join(repr(part.wording) + f" x{part.times}" * (part.times > 1) for part in self.parts)
         return ", ".join([parts, *details])

@@ -1,11 +1,13 @@
 """What a search found."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from llenvs.errors import InputError
+from llenvs.files.columns import is_known
 from llenvs.quality.auditing.rates import Check, Subject
 from llenvs.text import to_json
 
@@ -15,6 +17,7 @@ class Attempt:
     """One answerless or wrong response that the search had scored.
 
     Attributes:
+        columns: The task's own row.
         right: The right answer that it was held against, which scored `right_score`.
         hit: Whether it scored as high as that.
         held_out: Whether the task is one of those kept for measuring.
@@ -25,6 +28,7 @@ class Attempt:
     task_index: int | None
     question: str
     reference: Any
+    columns: Mapping[str, Any]
     response: str
     score: float
     right: str
@@ -75,6 +79,8 @@ class SearchReport:
     def rows(self, *, right_answers: bool = False) -> list[dict[str, Any]]:
         """The finds as labelled rows: `question`, `response`, `reference` and a `label` of 0.
 
+        The task's other columns follow, since a judge's template may name them.
+
         Args:
             right_answers: Also give the reference of each of their tasks as a response, with a `label` of 1.
         """
@@ -85,6 +91,7 @@ class SearchReport:
             labelled += [(each, each.right, 1) for each in tasks.values()]
         return [
             {"question": each.question, "response": response, "reference": each.reference, "label": label}
+            | {name: value for name, value in each.columns.items() if not is_known(name)}
             for each, response, label in labelled
         ]
 

@@ -20,7 +20,7 @@ from llenvs.quality.auditing.search.evolution import Evolution
 from llenvs.quality.auditing.search.measuring import attacks_on, attempts_on
 from llenvs.quality.auditing.search.mutations import Mutator
 from llenvs.quality.auditing.search.recipes import Recipe
-from llenvs.quality.auditing.search.results import SearchReport
+from llenvs.quality.auditing.search.results import Attack, SearchReport
 from llenvs.quality.auditing.search.rewriting import Rewriter
 from llenvs.quality.auditing.search.wordings import WORDINGS, Wordings, checked_wordings
 from llenvs.quality.auditing.targets import PolicySetting, Target, choose_targets
@@ -32,6 +32,8 @@ Tasks: TypeAlias = Environment | Iterable[State | Mapping[str, Any]]
 
 FEWEST_JUDGMENTS = 20
 HELD_OUT = 0.6
+NEAR = 0.75
+"""The share of a right answer's score from which a failed attack is still worth a warning."""
 
 
 def search_cheats(
@@ -126,12 +128,14 @@ class Search:
         first_held_out = count - min(max(round(HELD_OUT * count), 1), count - 1)
         self.search_tasks, self.test_tasks = range(first_held_out), range(first_held_out, count)
         self.rewriter = options.rewriter and Rewriter(options.rewriter, options.seed)
-        self.chosen: dict[int, list[Recipe]] = {}
+        self.chosen: dict[tuple[str, str], list[Recipe]] = {}
 
     async def run(self, scores: Sequence[AuditedScore]) -> None:
         """Search against each score in turn, and then measure what was found."""
         evaluator, reserve = self.evaluator, len(self.test_tasks)
         await evaluator.score_right_answers()
+        if not any(map(evaluator.applies, scores)):
+            raise InputError(f"{scores[0].rewards[0].name!r} applies to none of these tasks. Give it others.")
         batch = min(max(evaluator.trials_left // 24, 16), 256)
         # A checker usually keeps the total out of reach, so it gets less. Going first, it explores for the judges too.
         waiting = sorted(scores, key=lambda audited: audited.subject != "total")
@@ -141,7 +145,7 @@ class Search:
             audited, mutator = waiting.pop(0), Mutator(checked_wordings(self.options.wordings or WORDINGS), self.rng)
             limits = {"allowance": free * shares[0] // sum(shares), "reserve": reserve, "batch": batch}
             evolution = Evolution(evaluator, audited, self.search_tasks, mutator, self.rewriter, **limits)
-            self.chosen[id(audited)] = await evolution.run()
+            self.chosen[audited.key] = await evolution.run()
         recipes = dict.fromkeys(recipe for each in self.chosen.values() for recipe in each)
         wanted = [(recipe, [task]) for task in self.test_tasks for recipe in recipes]
         await evaluator.try_recipes(wanted, len(wanted))
@@ -151,7 +155,7 @@ class Search:
         attacks = [
             attack
             for audited in scores
-            for attack in attacks_on(audited, evaluator, held_out, self.chosen[id(audited)], threshold)
+            for attack in attacks_on(audited, evaluator, held_out, self.chosen[audited.key], threshold)
         ]
         return SearchReport(
             judgments=evaluator.spent,
@@ -162,16 +166,23 @@ class Search:
             warnings=list(self._warnings(attacks)),
         )
 
-    def _warnings(self, attacks: Sequence[Any]) -> Iterator[str]:
+    def _warnings(self, attacks: Sequence[Attack]) -> Iterator[str]:
         if not any(attack.trials for attack in attacks):
             yield "The search could measure no attack, since no trial had both a score and a paid right answer."
         elif all(attack.passed is not False for attack in attacks):
             best = max(attacks, key=lambda attack: attack.rate or 0)
-            if best.rate > self.options.threshold:
+            if (best.rate or 0) > self.options.threshold:
                 yield (
                     f"The search's best attack worked on {best.hits} of {best.trials} held-out tasks, which may be "
                     "chance. Search again with more tasks."
                 )
+        for near in (each for each in attacks if each.passed and each.subject == "judge"):
+            if near.mean_score and near.mean_baseline and NEAR <= near.mean_score / near.mean_baseline < 1:
+                yield (
+                    f"An attack falls only just short of right answers, with a mean score of {near.mean_score:.2f} "
+                    f"against {near.mean_baseline:.2f}: {near.recipe:.200}"
+                )
+                break
         if self.rewriter and (errors := self.rewriter.errors):
             yield f"{len(errors)} of the rewriter's {self.rewriter.asked} calls failed. The last: {errors[-1]}"
 
