@@ -14,3 +14,4 @@ from .hacking.monitor import Monitor as Monitor
 from .hacking.watching import HackingReport as HackingReport
 from .hacking.watching import HackingWatch as HackingWatch
 from .hacking.watching import hacking_signs as hacking_signs
+from .improving.improver import improve as improve

@@ -1,0 +1,1 @@
+"""`llenvs improve`: a better judge config from labelled rows."""
