@@ -145,8 +145,8 @@ def calibrate(
     everyone = np.ones(len(table), bool)
     labelled, left_out = labels.left_out(everyone)
     labels.check(labelled, left_out)
-    for each in judges:
-        check_judge_fits(each, found)
+    for asked in judges:
+        check_judge_fits(asked, found)
     stated = stated_scales(judge_scale, [each.name for each in judges] or list(verdicts), judges)
     shared = None if isinstance(judge_scale, Mapping) else judge_scale
     form, places = example_format(examples, found, judges, shared, rows), np.flatnonzero(labelled).tolist()

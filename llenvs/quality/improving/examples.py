@@ -99,7 +99,8 @@ def _representatives(
     wrong = current.disagreements
     errors = (current.verdicts - current.labels)[wrong]
     covers = similarity[np.ix_(wrong, wrong)] * (np.outer(errors, errors) > 0) * abs(errors)
-    free, covered, picks = [at for at, place in enumerate(wrong) if place not in unusable], np.zeros(len(wrong)), []
+    free = [at for at, place in enumerate(wrong) if place not in unusable]
+    covered, picks = np.zeros(len(wrong)), list[int]()
     preference = 1 - SHORT_FIRST * lengths[wrong] / LONGEST_EXAMPLE
     while free and len(picks) < count:
         pick = free.pop(int((np.maximum(covers[free] - covered, 0).sum(axis=1) * preference[free]).argmax()))

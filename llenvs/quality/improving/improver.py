@@ -118,7 +118,7 @@ def improve(
         backends.budget.keep_in(workspace.spend)
     meter = Meter(judgments, backends.budget, workspace.judgments, observers)
     evaluator, meter.reserved = Evaluator(file, backends, meter, found.binary), plan.reserved
-    reflector = model and Reflector(model, old, plan.training, meter)
+    reflector = None if model is None else Reflector(model, old, plan.training, meter)
     best = _search(evaluator, plan.training, reflector, ExampleFormat.of(old), examples, seed)
 
     before = _measure_old(evaluator, plan.held_out)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gepa
 import numpy as np
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch
 
 from llenvs.quality.improving.judge_file import Candidate
 from llenvs.quality.improving.labels import Labelled
@@ -26,7 +27,7 @@ def rewrite_instructions(
         # A reflection needs mistakes to learn from, and some right verdicts to show what must not change.
         right = sorted({*range(len(start.rows))} - {*wrong})[: max(len(wrong) // 2, MINIBATCH // 2)]
         studied = [start.rows[place] for place in (*wrong, *right)]
-        gepa.optimize(
+        optimize(
             {COMPONENT: evaluator.file.instructions},
             trainset=studied,
             valset=list(start.rows),
@@ -36,8 +37,8 @@ def rewrite_instructions(
             logger=adapter,
             seed=seed,
         )
-    if adapter.error or reflector.fatal_error:
-        raise adapter.error or reflector.fatal_error  # type: ignore[misc]
+    if error := adapter.error or reflector.fatal_error:
+        raise error
     return adapter.best
 
 
@@ -59,7 +60,7 @@ class _Adapter:
         if batch == list(self._start.rows) and sum(scores) > self._best_score + 1e-9:
             self.best, self._best_score, self._calls_at_best = measured, sum(scores), self._reflector.calls
         traces = [measured] * len(batch) if capture_traces else None
-        return gepa.EvaluationBatch(measured.verdicts.tolist(), scores, traces)
+        return EvaluationBatch(measured.verdicts.tolist(), scores, traces)
 
     def make_reflective_dataset(self, candidate: Any, eval_batch: Any, components_to_update: Any) -> dict[str, Any]:
         return {COMPONENT: [{"measurement": eval_batch.trajectories[0]}]}

@@ -36,7 +36,8 @@ def balanced_agreement(verdicts: Numbers, labels: Numbers, population: Numbers) 
         return 0.5 + (by_chance(values) - abs(values - labels)) / (2 * by_chance(population).mean())
 
     worst = np.minimum(earned(np.zeros(len(labels))), earned(np.ones(len(labels))))
-    return np.where(np.isnan(verdicts), worst, earned(verdicts))
+    parts: Numbers = np.where(np.isnan(verdicts), worst, earned(verdicts))
+    return parts
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,11 @@ class Measurement:
     @property
     def disagreements(self) -> list[int]:
         """The rows on which the model was asked and was wrong. A prompt cannot change a score that a rule sets."""
-        wrong = np.flatnonzero(abs(self.verdicts - self.labels) >= LEAST_DISAGREEMENT)
-        return [int(place) for place in wrong if not self.outcomes[place].skipped]
+        wrong = np.flatnonzero(abs(self.verdicts - self.labels) >= LEAST_DISAGREEMENT).tolist()
+        return [place for place in wrong if not self.outcomes[place].skipped]
 
     def among(self, kept: Sequence[bool]) -> "Measurement":
-        places = np.flatnonzero(kept)
+        places = np.flatnonzero(kept).tolist()
         rows, outcomes = [self.rows[at] for at in places], [self.outcomes[at] for at in places]
         return Measurement(self.candidate, rows, outcomes, self.verdicts[places])
 

@@ -79,9 +79,11 @@ class Reflector:
 
     def __init__(self, backend: Backend, judge: Reward, rows: Sequence[Labelled], meter: Meter) -> None:
         self._backend, self._judge, self._meter = backend, judge, meter
-        is_pointwise = isinstance(judge, JudgeReward)
-        self._form = ExampleFormat.of(judge)._replace(**{} if is_pointwise else {"score_range": (0.0, 1.0)})
-        self._template = judge.template.template if isinstance(judge, JudgeReward) else ""
+        self._form, self._template = ExampleFormat.of(judge), ""
+        if isinstance(judge, JudgeReward):
+            self._template = judge.template.template
+        else:
+            self._form = self._form._replace(score_range=judge.score_bounds)
         self._tasks_by_answer = Counter(answer for _, answer in {(row.task, a) for row in rows for a in _answers(row)})
         self.calls = 0
         self.problems: list[str] = []
@@ -89,7 +91,7 @@ class Reflector:
         self.out_of_money = False
         self.fatal_error: FatalError | None = None
 
-    def cases(self, measurement: Measurement) -> list[str]:
+    def _cases(self, measurement: Measurement) -> list[str]:
         """Each row with the judge's verdict and the label, as text that cannot leave its tags."""
         return [
             self._case(*each)
@@ -104,7 +106,7 @@ class Reflector:
         if self._template:
             template = fence(escape_tags(self._template), f"{TURN_TAG}_judge_prompt")
             setting += f" The instructions go before this prompt, which stays as it is:\n{template}"
-        cases = "\n\n".join(f"Case {number}\n{case}" for number, case in enumerate(self.cases(measurement), 1))
+        cases = "\n\n".join(f"Case {number}\n{case}" for number, case in enumerate(self._cases(measurement), 1))
         instructions = fence(escape_tags(current), f"{TURN_TAG}_judge_instructions")
         prompt = _PROMPT.format(setting=setting, instructions=instructions, cases=cases)
         self.calls += 1
