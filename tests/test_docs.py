@@ -61,7 +61,11 @@ def test_a_guides_first_program_prints_what_the_guide_says(guide):
     Path("program.py").write_text(program.text, "utf-8")
     variables = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, env=variables)
-    assert (done.returncode, done.stdout) == (0, printed.text), done.stderr
+    assert done.returncode == 0, done.stderr
+    if printed.text.startswith("...\n"):  # It stands for a trainer's own figures, which vary.
+        assert done.stdout.endswith(printed.text.removeprefix("..."))
+    else:
+        assert done.stdout == printed.text
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=page_name)

@@ -87,7 +87,7 @@ def _check_works(bwrap: str, packages: tuple[str, ...]) -> None:
     try:
         result = _run(bwrap, packages, _FORKS_TO_THE_LIMIT, "", Limits(processes=4), Event())
     except SandboxError as error:
-        raise SandboxError(f"{error} {INSTALL}, and allow user namespaces, as docs/code.md describes.") from None
+        raise SandboxError(f"{error} {INSTALL}, and allow user namespaces, as docs/guides/code.md describes.") from None
     if not 3 <= int(result.stdout or 0) <= 6:
         raise SandboxError("The sandbox cannot limit processes here. Use Linux 5.14 or later, or your own Sandbox.")
 
