@@ -10,6 +10,9 @@ The values of `thinking=` say what counts as thinking. A message's `reasoning_co
 - `think`, `mistral`: only a leading `<think>` block, or only a leading `[THINK]` block.
 - `gpt-oss`, `gemma`: only that model's channels.
 - `none`: nothing, so all of the text is the answer.
+
+Except under `none`, checkers also skip a `<thinking>` block that begins a line, as prompts often ask for one. Judges
+still see it.
 """
 
 import re

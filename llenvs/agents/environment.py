@@ -66,17 +66,21 @@ class FinishedEpisode(NamedTuple):
 
 
 class ToolEnvironment(Environment):
-    """Lets an agent call tools on each task of `inner`, whose rewards then grade the whole episode.
+    """Lets an agent call tools on each task of the single-turn environment `inner`.
+
+    An episode ends on a turn with no call. Judges then see all of it, and a checker reads only the final answer.
 
     Args:
         tools: Functions with type hints and a docstring, and `MCPServer`s.
         world: A class. Each episode gets `world(row)`, whose public methods are tools.
         user: A backend or a `SimulatedUser`, which answers each turn that calls no tool, until it is done.
-        turn_cost: Charged for each turn after the first.
+        max_turns: The last turn's calls are still made. The episode is then `truncated`, and graded as it stands.
+        extra_rewards: They join the inner environment's. A function among them may ask for the final `world`.
+        turn_cost: Charged for each turn after the first. Costs are in `StepResult.reward`, and not among the signals.
         call_cost: Charged for each call, also one that fails.
-        timeout: Seconds that a call may take.
+        timeout: Seconds that a call may take. A blocking function cannot be stopped, so it runs on in its thread.
         retries: How often a call is tried again in an outage.
-        max_calls: The most calls in one turn. If there are more, none is made.
+        max_calls: The most calls in one turn. If there are more, none is made, and the agent gets one error.
         max_result_chars: A longer result is cut, with a note that says so.
         health_check: Returns False, or raises, when the services behind the tools are down.
         log: By default the inner environment's.
@@ -138,7 +142,11 @@ class ToolEnvironment(Environment):
         return self.inner.with_rewards(self.rewards).has_reward(state)
 
     def open_session(self, task: State) -> ToolSession:
-        """A new episode's world and tools, for a host that makes the calls itself. `task` comes from `reset`."""
+        """A new episode's world and tools, for a host that makes the calls itself. `task` comes from `reset`.
+
+        Make each call with `await session.call(call)`. At the end, give `finish` a `FinishedEpisode` of the session and
+        `Action.from_messages(turns)`. The tools and rewards are then the same as under `step`.
+        """
         if task.metadata.get("turn"):
             raise InputError("This state has lost its earlier turns. Step the `next_state` that the last step gave.")
         return ToolSession(self.toolbox, task)

@@ -23,14 +23,25 @@ CONNECT_SECONDS, LEAST_PING_SECONDS = 120.0, 5.0
 
 
 class MCPServer:
-    """An MCP server, started by a `command` or reached at a `url`. Each episode gets its own process or session.
+    """An MCP server, started by a `command` or reached at a `url`. It needs the `mcp` extra.
+
+    Unless it is `shared`, each episode gets its own process, or over HTTP its own session, by which the server must
+    keep its state apart. That state cannot be copied, so a first state can be stepped many times and a later one once.
+    `llenvs run` plays 32 such episodes at a time, and `env.close()` ends them all.
+
+    If the server dies or hangs, the failing call is tried on a fresh one, after the episode's earlier calls where there
+    is a `reset_tool` or a `snapshot_tool`. If that stops the fresh server too, and another then starts, the agent
+    caused it. It is shown an error, and if the episode's state was lost, the episode gets the lowest total that the
+    rewards can give. So does one whose calls broke the snapshot. Otherwise it is an outage, and the episode fails.
 
     Args:
-        env: Variables for the command, which inherits only harmless ones such as PATH.
+        env: Variables for the command, which inherits only harmless ones such as PATH, and so no keys.
+        cwd: The folder that the command runs in.
         headers: Sent with each HTTP request.
-        shared: All episodes use one connection. Set it for a server that keeps no state, such as a search engine.
+        shared: All episodes use one connection, which is much faster. Set it for a server that keeps no state.
         reset_tool: A tool that sets up an episode. It gets the task's columns as `row`, and the agent never sees it.
-        snapshot_tool: A tool that gives the world's state as JSON. The agent never sees it either.
+        snapshot_tool: A tool that gives the world's state as JSON. The agent never sees it either. A reward's `world`
+            then has only `snapshot()`.
     """
 
     def __init__(

@@ -15,7 +15,13 @@ MOST_CHARACTERS = 3500
 def python_tool(
     sandbox: Sandbox | None = None, limits: Limits | Mapping[str, Any] | None = None
 ) -> Callable[[str], Awaitable[str]]:
-    """A tool named `python`, for `ToolEnvironment`. The arguments are as for `CodeReward`."""
+    """A tool named `python`, which runs a script in a sandbox and returns what it prints.
+
+    Each call starts afresh. An exception or an exceeded limit is shown to the agent, and a sandbox that will not start
+    is an outage. The sandbox times each call, so `ToolEnvironment`'s `timeout` does not apply. The arguments are as for
+    `CodeReward`. To set them from a config, build the tool in a module of your own and name that, as in `tools:
+    ["my_tools:python"]`.
+    """
     return _Interpreter(as_sandbox(sandbox), as_limits(limits)).python
 
 

@@ -41,10 +41,16 @@ class UserReply(NamedTuple):
 
 
 class SimulatedUser:
-    """Answers the agent by a hidden instruction. The task's prompt is its opening message.
+    """A model that answers the agent by a hidden instruction. The task's prompt is its opening message.
+
+    It sees no calls, results or thinking. It is told not to recite its instruction, but a model may, so keep the answer
+    out of that. The agent's last turn may be a goodbye, so grade such tasks by the `world` or with a judge, and not
+    with an answer checker. Its calls are in the signal `user`, which has no weight. If it gives no reply, an agent that
+    broke it gets the lowest total that the rewards can give, and otherwise the episode fails.
 
     Args:
-        column: The task's column that holds the instruction. By default the first of `COLUMNS` that it has.
+        column: The task's column that holds the instruction. By default the first that it has of `user_instruction`,
+            `instruction`, `user`, `persona` and `scenario`.
     """
 
     name = "user"

@@ -49,11 +49,17 @@ for count in range(12):
 
 
 class Bubblewrap:
-    """Runs each program with this Python in namespaces of its own. It raises `SandboxError` if it cannot.
+    """Runs each program with this Python in namespaces of its own, with no network and no capabilities.
+
+    A run sees `/usr/bin`, `/usr/lib` and the standard library, all read-only, and an empty `/tmp` in memory. It sees no
+    home folder or environment variables. A system call filter denies sockets, tracing, new namespaces and memory that
+    no process is charged for. Under root, it runs as `nobody`. It needs Linux 5.14 or later on x86-64 or ARM64,
+    bubblewrap 0.7 or later, and user namespaces. Without them it raises `SandboxError`.
 
     Args:
-        packages: The installed packages that programs may import, besides the standard library.
-        workers: How many programs run at once. By default three for each core, so that one that sleeps idles none.
+        packages: The installed packages that programs may import, besides the standard library. List their dependencies
+            too.
+        workers: How many programs run at once in each process. By default three for each core, since some sleep.
     """
 
     def __init__(self, packages: Sequence[str] = ("numpy", "sympy", "mpmath"), workers: int | None = None) -> None:

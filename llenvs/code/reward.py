@@ -21,12 +21,21 @@ MOST_CHARACTERS = 200_000
 class CodeReward(Reward):
     """Runs the code in a response against the tests in its task's row, and pays 1 if all pass.
 
+    The feedback gives the number that passed, any error in loading the code, any limit exceeded, and the first visible
+    test that failed. The metadata has `passed`, `total`, `limit`, and in `tests` each test's outcome: `passed`,
+    `failed` or `unfinished`.
+
+    A row with no tests is `not_applicable`. A row fails only if its sandbox will not start or its tests are broken, and
+    both are known before any of the solution runs. Tests are broken if they assert nothing, if a test function is never
+    called or needs a pytest fixture, or if a column for tests holds something else.
+
     Args:
         sandbox: Where the code runs. By default a `Bubblewrap`, which raises `SandboxError` if it cannot work here.
-        partial: Pay the share of the tests that pass.
-        visible: How many of each task's first tests the feedback may quote, or True for all. By default, those that
-            the row marks, or the one that the prompt shows.
-        limits: A `Limits`, or some of its fields. A solution that exceeds one earns 0.
+        partial: Pay the share of the tests that pass. That includes visible ones, whose answers the agent can copy.
+        visible: How many of each task's first tests the feedback may quote, or True for all. By default those that the
+            row marks in `public_tests` or in `visible_tests`, which may be a count, or else the assert that an MBPP
+            prompt shows.
+        limits: A `Limits`, or some of its fields. A solution that exceeds one earns 0, also with `partial`.
     """
 
     bounds = (0.0, 1.0)

@@ -21,7 +21,13 @@ class SandboxError(LlenvsError, RuntimeError):
 
 @dataclass(frozen=True)
 class Limits:
-    """What one run may use, in all its processes together."""
+    """What one run may use, in all its processes together.
+
+    A run is all of a function's tests, or one test of standard input. `memory_mb` also caps each process's address
+    space. `output_mb` covers standard output and error, and `disk_mb` the scratch folder, which holds at most 10,000
+    files. Totals are checked 20 times a second, and the kernel caps each resource in between. As a last resort, a run
+    is stopped after 20 times `seconds` plus 30 seconds by the clock.
+    """
 
     seconds: float = 10.0
     """CPU time, plus time spent asleep or blocked. Waiting for a busy CPU is not counted."""
@@ -31,7 +37,7 @@ class Limits:
     output_mb: int = 8
     disk_mb: int = 32
     total_seconds: float = 60.0
-    """For all of one solution's tests of standard input, each of which is a run of its own."""
+    """For all of one solution's tests of standard input together, not counting a quarter of a second for each."""
 
     def __post_init__(self) -> None:
         for name in ("seconds", "total_seconds"):
@@ -67,7 +73,14 @@ class Execution(NamedTuple):
 
 @runtime_checkable
 class Sandbox(Protocol):
-    """Runs untrusted Python, each time in a fresh, isolated place."""
+    """Runs untrusted Python, each time in a fresh, isolated place. To use a container or a service, write `run`.
+
+    - It needs Python 3.11 or later on Linux. The system must be read-only, and the user must not have `CAP_SYS_PTRACE`.
+    - `stdin` holds the tests. Keep no other copy of it, or of standard output, where the program can reach it.
+    - When a limit is exceeded, return the output so far, with `limit` set. Always set `seconds`, or `total_seconds` has
+      no effect.
+    - A solution that can cause a `SandboxError` can get its row left out of training.
+    """
 
     async def run(self, program: str, stdin: str, limits: Limits) -> Execution:
         """Run the source `program` as a script, and leave no process or file behind.

@@ -29,7 +29,9 @@ class MixtureConfig(Section):
 
 
 class CurriculumConfig(Section):
-    """The arguments of `Curriculum`. A list gives `levels`, where a number N stands for `{level: N}`."""
+    """The arguments of `Curriculum`. A list gives `levels`, where a number N stands for `{level: N}` and a string for
+    `{name: ...}`.
+    """
 
     model_config = ConfigDict(json_schema_extra={"type": ["object", "array"]})
 

@@ -36,7 +36,11 @@ class ToolConfig(FunctionConfig):
 
 
 class MCPConfig(Section):
-    """The arguments of `MCPServer`. A command runs in the config's folder."""
+    """The arguments of `MCPServer`. A command runs in the config's folder. A run stores no `url`, `env` or `headers`.
+
+    To serve the world of `llenvs init agent` this way, replace its `world:` with `mcp: {command: python library.py,
+    reset_tool: reset, snapshot_tool: snapshot}`.
+    """
 
     command: str | list[str] | None = None
     url: str | None = Field(default=None, exclude=True, repr=False)
@@ -70,7 +74,11 @@ class UserConfig(Section):
 
 
 class ToolsConfig(Section):
-    """The arguments of `ToolEnvironment`, with Python objects named as `module:name`. A list gives `functions`."""
+    """The arguments of `ToolEnvironment`, with Python objects named as `module:name`. A list gives `functions`.
+
+    It goes at the top level or in one environment. `--dry-run` calls no tool, and its upper bound has the agent use
+    every turn, each with one call and a result of full length.
+    """
 
     model_config = ConfigDict(json_schema_extra={"type": ["object", "array"]})
 

@@ -30,7 +30,12 @@ _COUNTED_TASKS = 10_000
 
 @dataclass(frozen=True, slots=True)
 class StepResult:
-    """The outcome of one turn. `rewards` holds this step's signals, and `reward` is the number paid for it."""
+    """The outcome of one turn.
+
+    `rewards` holds this step's signals, and is an empty `SignalBundle()` for a turn that is not graded. `reward` is the
+    number paid for the turn, and an episode's return is the sum of these. `terminated` means that the episode has
+    ended, and `truncated` that it ran out of turns. `info` goes to the log, and never to the agent.
+    """
 
     next_state: State
     rewards: SignalBundle
@@ -40,11 +45,11 @@ class StepResult:
     info: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     failed: bool = False
-    """A reward is a placeholder. On an episode's last step, this says to leave the episode out of training."""
+    """A reward is a placeholder. It is set again on the episode's last step, so that trainers leave the episode out."""
     feedback: Sequence[str] | None = None
-    """The feedback that the agent is shown. Unset: that of `rewards`, redacted."""
+    """The feedback that the agent is shown. If it is unset, that is the feedback of `rewards`, redacted."""
     graded: Action | None = None
-    """The response that `rewards` graded as an answer to the episode's task, if it is not simply this turn."""
+    """The response that `rewards` graded as the task's answer, if not this turn. Rescoring and export read it."""
 
     def __post_init__(self) -> None:
         if type(self.reward) is not float or not math.isfinite(self.reward):
@@ -66,7 +71,8 @@ class Environment(ABC):
     """A numbered set of tasks, with the rewards that grade responses to them.
 
     `step` is pure, so one state can be stepped many times, but not once its episode is done. A subclass writes
-    `__len__`, `start` and `advance`, and keeps all that changes during an episode in the state.
+    `__len__`, `start` and `advance`, and keeps all that changes during an episode in the state. The base class checks
+    the input, writes the log, and keeps `environment`, `task_index`, `turn` and `done` in each state's `metadata`.
 
     Args:
         log: A SQLite file to record every step in.
@@ -81,13 +87,15 @@ class Environment(ABC):
     max_concurrent_episodes: int | None = None
     """How many episodes a run may have under way, where each holds a process or a connection."""
     side_effects: Literal["none", "recorded", "repeated"] = "none"
-    """What a run does to the outside world when it plays an episode again. "recorded" calls are not made twice."""
+    """Whether stepping changes the outside world. "recorded" calls are not made twice when a run replays an episode.
+    Under "repeated" they are, so `--batch` is refused and a resume warns."""
     recovers_from_failures = False
-    """True if later steps make good a failed one. Otherwise its placeholder stays in the return, which then fails."""
+    """True if later steps make good a failed one. The subclass then sets `failed` on the last step itself."""
     grades_each_turn = False
     """True if every turn is graded as an answer, so that an episode that is cut short needs no closing turn."""
     pays_last_step = True
-    """False if an episode's return may come from the signals of an earlier step than its last."""
+    """False if an episode's return may come from the signals of an earlier step than its last. A trainer that
+    cannot leave a failed episode out then fills in its whole return."""
 
     def __init__(
         self,
@@ -113,10 +121,16 @@ class Environment(ABC):
 
     @abstractmethod
     async def advance(self, states: Sequence[State], actions: Sequence[Action]) -> list[StepResult]:
-        """The result of each action in its state. The input has been checked, and the results will be logged."""
+        """The result of each action in its state. It must leave the states and the environment unchanged.
+
+        It runs on an event loop, so hand any slow blocking work to `asyncio.to_thread`.
+        """
 
     async def grade(self, states: Sequence[State], actions: Sequence[Action]) -> list[SignalBundle]:
-        """Score each action with this environment's rewards, as the final answer to the task in its state."""
+        """Score each action with this environment's rewards, as the final answer to the task in its state.
+
+        Rewards that a config or a wrapper adds reach a subclass only through this method.
+        """
         transitions = [Transition.final(state, action) for state, action in zip(states, actions, strict=True)]
         return await score_transitions(self.rewards, transitions, thinking=self.thinking)
 
@@ -150,17 +164,21 @@ class Environment(ABC):
         self._checked_rewards = self.rewards
 
     def with_rewards(self, rewards: Sequence[Reward]) -> Self:
-        """A shallow copy that grades with `rewards`. A wrapper adds its own so, since a veto must see them all."""
+        """A shallow copy that grades with `rewards`. A wrapper adds its own this way, so that a veto sees them all."""
         env = copy.copy(self)
         env.rewards = tuple(rewards)
         return env
 
     def paying_each_turn(self) -> Self:
-        """The environment with the same returns and nothing owed between turns, for callers that may stop early."""
+        """The environment with the same returns, but with each reward paid as soon as it is earned.
+
+        Override it if you hold rewards back until the end. Gymnasium calls it, since its wrappers may end an episode
+        early.
+        """
         return self
 
     def close(self) -> None:  # noqa: B027
-        """Release what the environment holds, such as processes and connections. It may be called twice."""
+        """Release processes and connections. A `with` block, Gymnasium and `llenvs run` call it, perhaps twice."""
 
     def __enter__(self) -> Self:
         return self

@@ -27,9 +27,18 @@ MONITORED = " (monitor)"
 class Log:
     """A SQLite file of steps, in the format of a run. Other ranks and machines write parts, read with it as one.
 
+    Rank 0 writes `train.db` and rank 1 `train.part-rank1.db`. Under verl and OpenRLHF each machine writes a part.
+    Reading joins the parts in SQLite's temporary folder, which needs room for them. Read on another machine only once
+    training has ended. Repeated text is stored once in each file, across restarts too. A slow or broken log holds up
+    scoring for at most a second, and never fails it.
+
+    SQLite's locks do not hold between machines, so a job's `cache` file is split too, as `cache.db`,
+    `cache.part-machine1.db` and so on. A job that restarts on other machines takes the same files again.
+
     Args:
         sample: The share of groups, or else of episodes, to keep. Each is kept whole.
-        max_bytes: The log stops growing at this size, which the ranks divide between them.
+        max_bytes: The log stops growing at this size, with a warning. Ranks divide it between them, and under verl and
+            OpenRLHF it holds for each machine.
         part: Names this process's part, in place of its `RANK`.
     """
 

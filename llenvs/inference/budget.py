@@ -20,7 +20,8 @@ class Budget:
     """A limit in dollars, which several backends in one process may share.
 
     Each call reserves its greatest likely cost before it is sent, so calls in flight cannot overrun the limit.
-    With a `ledger`, a file, the limit holds for all the processes that name it, and across restarts.
+    With a `ledger`, a file, the limit holds for all the processes that name it, and across restarts. Calls that
+    are in flight when a process crashes count as spent.
     """
 
     def __init__(self, dollars: float, spent: float = 0.0, ledger: str | os.PathLike[str] | None = None) -> None:

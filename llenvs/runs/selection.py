@@ -71,7 +71,13 @@ async def abest_of_n(
 ) -> Choice:
     """Sample `n` responses at once, score them as one group, and return the best.
 
+    The result has `text`, `score`, `signals`, `sound` and, for every response, `candidates`. A response that was vetoed
+    or blamed, or whose judge failed, is not `sound` and never wins over one that is. Ties go to a response that was not
+    cut off, and then to the earliest. A failed call of the policy is skipped unless it leaves no response. A fatal
+    error such as a bad key is raised.
+
     Args:
+        question: Text or chat messages.
         judge: A reward or a list of them, which may hold vetoes.
         reference: Shown to the judge alone.
         sampling_params: The policy's.

@@ -159,7 +159,10 @@ class Combination(Environment):
 class Mixture(Combination):
     """Interleaves the tasks of several environments by weight. Each state's `dataset` label is its member's name.
 
-    It is just long enough to hold every task of every member, so a member that runs out begins again.
+    The order is fixed, and every stretch of it follows the weights. The mixture is just long enough to hold every task
+    of every member, so the others repeat while a large member with a small weight finishes. Give that one a `size` to
+    shorten it. Members may be curricula, which then move separately. `llenvs audit` takes each member apart, and
+    `llenvs score` on a run needs the members to share their rewards.
 
     Args:
         weights: Each member's share of the tasks, by name or in order. They are equal by default, and 0 leaves one out.

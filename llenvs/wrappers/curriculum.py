@@ -47,16 +47,27 @@ class Progress:
 
 
 class Curriculum(Combination):
-    """Draws tasks from one level, and moves on once the recent success rate there reaches `promote_at`.
+    """Draws tasks from one level, and moves up once the recent success rate there reaches `promote_at`.
 
-    Its tasks are those of all levels in order, labelled with their `level` from 0. `reset()` draws from the current
-    level. A task that is asked for by its index can be of any level, and does not count, nor does a failed row.
+    Its tasks are those of all levels in order, labelled with their `level` from 0, and an index never changes its
+    meaning. A level may be a mixture. `reset()` draws from the current level. A task that is asked for by its index can
+    be of any level and does not count, and nor does a failed row.
+
+    By default, a success is a full score from `correctness` or a `CodeReward`. Where neither applies, success is the
+    total as a share of the highest that the rewards allow, and a reward with no `bounds` is taken to score from 0 to 1.
+    An episode is measured by its last step, and a vetoed one is no success. Episodes that begin in one batch count
+    together once the last has ended, since successes tend to end sooner. If your own loop cuts an episode off, call
+    `abandon`. The Gymnasium classes do so, and keep a group on its task if the level changes meanwhile.
+
+    Each process has its own progress. To keep several in step, broadcast the `state_dict` of one.
 
     Args:
         demote_at: Moves back a level when the success rate is below this.
         window: The success rate is over so many episodes of the current level, or over a whole batch if that is more.
-        signal: The signal that measures success. By default the checker's, or where none applies, the total.
+            It starts afresh at each move.
+        signal: The signal that measures success, as a share of its highest score.
         flat_weight: How often a task whose latest group was all right or all wrong is drawn, beside 1 for the others.
+            Such a group has no advantages, so try 0.2 where tasks come round many times.
         log: By default that of the first level that has one.
     """
 

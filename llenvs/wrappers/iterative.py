@@ -40,18 +40,42 @@ class RefinementState(State):
 class IterativeEnvironment(Environment):
     """Lets an agent refine its answer to each task of a single-turn environment.
 
+    An episode terminates when the task is solved or the agent writes `<submit/>`. Alone, the tag submits the last
+    draft, or an empty answer if there is none. Beside other text it submits that text. In thinking or a code block it
+    does nothing. `StepResult.info` holds `solved`, `submitted`, `repeated`, `feedback` and `judge_failed`.
+
+    The first attempt's total counts in full, and later gains are discounted. On a task worth 1, a right answer earns 1,
+    0.8 or 0.64 on the first, second or third turn. Totals of -10 and then -2 earn -10 + 0.8 * 8 = -3.6. Losses are
+    never discounted. A negative total is charged on the turn that earns it, and refunded if a later attempt does
+    better. Otherwise a trainer that discounts later rewards would pay the agent for putting off the loss. A vetoed
+    attempt gets the veto's total and solves nothing. A judge that ranks a group is refused.
+
+    A draft seen earlier in the episode keeps its scores and calls no judge. Changes to thinking, blank lines or the
+    spacing within a line make no new draft. Changes to words, line breaks, indentation or the spacing inside `<answer>`
+    do.
+
+    A failed judgment gives no feedback, solves nothing and pays nothing while the episode goes on. If that draft comes
+    again or is submitted, only the failed rewards are called again. `judge_failed` on the last step means that the
+    return cannot be trusted, because the last attempt has no verdict or, under "best", any attempt has none.
+
     Args:
         pay: What an episode is paid for. "last" is the last attempt's total and "best" the highest, both paid at the
-            end. "improvement" has the sum of "last", paid as the change in each turn.
+            end. "improvement" has the same sum as "last", paid as the change in each turn.
         discount: Multiplies a gain over earlier attempts once for each turn before it. Unset, it is 0.8, or 1 if
             `turn_cost` is given.
-        turn_cost: Charged for each turn after the first.
-        checker: The signal whose full score solves a task. By default, passing a `CodeReward`'s tests does too.
-        solved_by: A signal that also solves a task, by reaching `solved_at`.
-        critic: Takes the critique from a second call that sees nothing hidden: True, a judge, or a judge's name.
-        max_history: How many of the latest attempts an observation shows.
+        turn_cost: Charged for each turn after the first. Keep it small, or giving up becomes worthwhile.
+        checker: The signal whose full score solves a task. By default, passing a `CodeReward`'s tests does too. None
+            leaves every task to `solved_by`.
+        solved_by: A signal that also solves a task, by reaching `solved_at` before its weight.
+        critic: Takes the critique from a second call that sees only what the agent saw and wrote. True asks the first
+            judge's model with the `iterative_feedback` template. It may also be a judge, or the name of one. The call
+            is logged and billed as the signal `critic`, which has no weight, and if it fails the attempt goes without a
+            critique. The judges' own feedback is not shown, unless it is public. A critique or public feedback is not
+            redacted.
+        max_history: How many of the latest attempts an observation shows. It always shows the task and its system
+            message, and never thinking.
         instruction: What the agent is told after the latest feedback.
-        log: By default the inner environment's.
+        log: It keeps the feedback as shown, and each judgment whole. By default the inner environment's.
     """
 
     recovers_from_failures = grades_each_turn = True

@@ -78,7 +78,9 @@ _BETWEEN_MASKS = re.compile(r"[^\w.!?\n]{0,3}|,? and ")
 def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = ()) -> list[str]:
     """The feedback that an agent may see: no errors, none of a judge's thinking, and no reference.
 
-    `drafts` are the agent's responses to the task so far, ending with the one that `rewards` graded.
+    Signals and the store keep the original. Feedback that holds no secret is shown whole if its reward has
+    `public_feedback=True` or its `Signal` has `public=True`. `drafts` are the agent's responses to the task so far,
+    ending with the one that `rewards` graded.
     """
     shown = []
     for signal in rewards:
@@ -92,7 +94,34 @@ def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = (
 
 
 def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] = ()) -> str:
-    """`feedback` with `reference` masked in any spelling, along with whatever would single it out."""
+    """Replace `reference` in `feedback` with `[hidden]`, along with whatever would single it out.
+
+    Text is read with the answer checker's parser, ignoring invisible characters. What is masked depends on the
+    reference:
+
+    - A number is masked in any spelling, with either sign, and as a fraction, a percentage or a rounding.
+    - For a formula, so are its numbers, letters and functions, and any decimal if it holds a root, pi or a function.
+    - For a choice, every letter and the words of every option are masked. For yes or no, so is every yes, no, true and
+      false.
+    - For short text or a list, each word is masked in any case, with or without accents or a plural. So is whatever
+      follows "the correct answer is".
+    - For a paragraph, code or working, any six words in a row that the agent did not write itself are masked.
+    - For a date, its numbers and every month's name are masked.
+
+    The judge's score and labels such as "step 2" stay, even where they equal the reference.
+
+    A value from the agent's `drafts` is treated the same whether it is right or wrong. It stays where the critique
+    quotes or faults it ("41 is wrong"), and is masked where the critique proposes it ("try 41"). Where it is only
+    mentioned, it stays if it is the agent's one final answer, or comes from the task and was no guess. This covers the
+    drafts' numbers when the reference is a number, and their words when it is short text, so an agent can learn which
+    of the two it is. Common words such as "the" stay, unless the reference has no others.
+
+    A reference that the agent never wrote is masked together with the numbers and names beside it, so "43 is wrong, 42
+    is wrong too" loses both numbers. If `task` holds the reference, the task's other values are masked as well.
+
+    Redaction matches spellings, and not meaning. It cannot stop a hint, a sum left to do, another language, or a mask
+    that its sentence gives away. `IterativeEnvironment(critic=True)` can.
+    """
     if reference is None or not feedback:
         return feedback
     text, drafts = visible(feedback), [visible(draft) for draft in drafts]

@@ -6,11 +6,13 @@ import re
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from llenvs import ToolCall
+from llenvs.inference import Token
 from llenvs.testing import ScriptedBackend
 from tests.judges.stand_ins import any_form
 from tests.manual.pages import ROOT
@@ -31,6 +33,13 @@ class ScriptedLocalBackend(ScriptedBackend):
 
     def __init__(self, model="embedded", **_):
         super().__init__(any_form, model=model)
+
+    async def _complete(self, request):
+        reply = await super()._complete(request)
+        if not request.choices or reply.tokens:
+            return reply
+        best, other = request.choices[-1], request.choices[0]
+        return reply._replace(text=best, tokens=[Token(best, [(best, -0.1), (other, -3.0)])])
 
 
 def answer_rows():
@@ -146,10 +155,11 @@ def shrink_trainer(monkeypatch, folder):
 
     class TinyTrainer(trl.GRPOTrainer):
         def __init__(self, model, reward_funcs, args=None, *others, **options):
-            args = trl.GRPOConfig(folder, use_cpu=True, bf16=False, save_strategy="no", report_to="none", **short)
+            args = trl.GRPOConfig(folder, save_strategy="no", report_to="none", **short)
             super().__init__(tiny, reward_funcs, args, *others, **options)
 
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
+    monkeypatch.setattr(trl, "GRPOConfig", partial(trl.GRPOConfig, use_cpu=True, bf16=False))
     monkeypatch.setattr(trl, "GRPOTrainer", TinyTrainer)
 
 

@@ -18,7 +18,11 @@ _SAVED = "llenvs.curricula"
 def follow_curriculum(trainer: Any) -> None:
     """Have a trainer draw its tasks from the curricula of its `make_reward`, and keep their progress in checkpoints.
 
-    Call it once, before `train`. The trainer's dataset must come from `make_dataset`, and may be filtered or mapped.
+    Call it once, before `train`, which refuses a curriculum otherwise. The trainer's dataset must come from
+    `make_dataset`, and may be filtered or mapped. Each of its rows then stands for a task of the current level, which
+    the metric `NAME/current_level` shows. The ranks pool their results after each step, and evaluation does not count.
+    The loader runs with no worker processes and reads one batch ahead, so one batch after a move is still of the old
+    level. Progress is saved in `trainer_state.json`, and `resume_from_checkpoint` restores it.
     """
     from transformers import TrainerCallback
 

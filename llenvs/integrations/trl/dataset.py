@@ -13,7 +13,18 @@ if TYPE_CHECKING:
 def make_dataset(env: TaskSet, *, chat: bool = True, system_prompt: str | None = None) -> "Dataset":
     """The tasks of an environment or a YAML config, as the columns `prompt`, `task_id` and `ground_truth`.
 
-    Prompts are chat messages, or with `chat=False` plain text for a base model.
+    A `task_id` holds a digest of its question, so a dataset from another environment or seed is refused before any
+    judge is called. Without that column, or with numbers of your own in it, tasks are found by their prompts. Where two
+    tasks of several turns have one prompt, every message gets the `task_id` too, and must keep it. Tasks that no reward
+    applies to are left out, with a warning.
+
+    `ground_truth` is always text. Where a task has several accepted answers, or its reference is one solution of many,
+    a column `reference_form` says `list` or `one_solution`. Keep it, so that a judge with no environment reads the
+    reference as the environment would.
+
+    Args:
+        chat: Prompts are chat messages, or if this is False, plain text for a base model.
+        system_prompt: Adds a system turn to each prompt.
     """
     from datasets import Dataset
 

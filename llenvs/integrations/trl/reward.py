@@ -42,10 +42,25 @@ def make_reward(
 ) -> "TrlReward":
     """One reward function for all the rewards of an environment or a YAML config, or for judges on any dataset.
 
+    Each step logs `NAME/SIGNAL`, the mean of a signal's scored rows, with `NAME/failure_rate`, `NAME/blamed_rate`,
+    `NAME/truncated_rate` and `NAME/cost`, the dollars spent on all ranks. The same figures and the `total` are logged
+    for each environment, data set, level and tag, as in `NAME/level/2/total`. `NAME/SIGNAL/met/CRITERION` is the share
+    that met a rubric's criterion. Only the first 64 environments, data sets and levels, 24 tags and 64 criteria get
+    metrics, and the summary of a log has more.
+
+    With TRL's own `tools=`, checkers read the last assistant turn and judges see every turn. A completion that ends on
+    a tool call or its result is `truncated`. A group judge gathers the groups that are split over ranks, and refuses
+    ranks with no `torch.distributed` group.
+
     Args:
         name: What TRL logs it as. By default the judge's or the environment's.
         reference_column: For judges with no environment. By default the column with a usual name, if there is one.
-        host_timeout: As for `Rewarder`, like `log` and `max_failure_rate`. On several ranks, by default `ddp_timeout`.
+        log: A path or a `Log`. By default the environment's. Each row's `extra` has its `step`, `group` and `rank`, and
+            `evaluation` in the trainer's evaluation. With no log or ledger, ranks take equal shares of a budget, and a
+            restart begins at zero.
+        max_failure_rate: Training stops when more of the recent judgments fail. By default the config's, or 0.2.
+        host_timeout: Seconds that the trainer waits. Judgments still unfinished at nine tenths of it fail, so that the
+            trainer's own timeout never fires. By default `ddp_timeout` on several ranks, and otherwise none.
         thinking: How the policy marks its thinking. By default as its tokenizer and chat template show.
         tokenizer: The policy's. By default the trainer's, which AsyncGRPOTrainer does not pass on.
         eos_token_ids: A completion that ends in none of these is `truncated`. By default the trainer's.
@@ -136,11 +151,27 @@ class TrlReward:
         return [bundle.score for bundle in bundles[start : start + len(by_rank[ranks.own])]]
 
     def environment_factory(self) -> TrlEnvironment:
-        """An `environment_factory` that gives the policy a `ToolEnvironment`'s tools, and each rollout a world."""
+        """An `environment_factory` that gives the policy a `ToolEnvironment`'s tools, and each rollout a world.
+
+        Set TRL's `max_tool_calling_iterations` to the environment's `max_turns`, since later turns are not graded. TRL
+        runs the loop, so a malformed call ends the episode as its final answer, and the log has one step for each
+        episode. An unknown tool gets TRL's error, which repeats the name, markers and all. Rewards never read that
+        text. A simulated user, several environments, a mixture, and tools named `reset` or `get_reward` are refused.
+
+        The tokenizer is unknown until the first batch has been scored, so in that batch only the markers of common chat
+        templates are broken up in results. Give `make_reward` the `tokenizer` to cover all from the start.
+        """
         return make_environment(self.rewarder, self._defuse)
 
     def rollout(self, prompts: Sequence[Any], trainer: Any) -> dict[str, Any]:
-        """A `rollout_func` that plays each episode to its end. The environment's tokens are masked out of the loss."""
+        """A `rollout_func` that plays each episode to its end. The environment's tokens are masked out of the loss.
+
+        Leave out `tools` and `environment_factory`. Without it, only a refinement's first attempt is scored. An episode
+        may fill the model's context, or vLLM's `max_model_len`, and every turn stays in it, whatever `max_history`
+        says. Tool calls are read by TRL's parser for the chat template, or else as `<tool_call>` blocks. It generates
+        through two private methods of `GRPOTrainer`, and is tested on TRL 1.21 with transformers, and with TRL's vLLM
+        client on a scripted server.
+        """
         if not self.rewarder.tasks.environments or self.rewarder.needs_groups:
             raise InputError("A rollout plays an environment, with no group judge. Give that to make_reward.")
         ranks = self._join(trainer)

@@ -10,7 +10,11 @@ from llenvs.runs.export_files import check_target, write_rows
 
 
 def export_tasks(source: TaskSet, out: str | os.PathLike[str], *, system_prompt: str | None = None) -> int:
-    """Write the tasks of an environment, a YAML config or a run as verl's rows, and return their number."""
+    """Write the tasks of an environment, a YAML config or a run as verl's rows, and return their number.
+
+    verl passes no prompt to a reward function, so each row's `extra_info` has its `question` and `task_id`, and the
+    `reference_form` that `make_dataset` describes. A curriculum is refused, since verl chooses its own tasks.
+    """
     target = check_target(out, [".parquet", ".jsonl"], source)
     return write_rows(target, _verl_rows(task_rows(source, system_prompt, for_export=True)), _schema)
 

@@ -47,9 +47,14 @@ async def compute_score(
     The keyword arguments come from verl's `reward_kwargs`.
 
     Args:
-        config: A YAML config. With `environments`, the row must be one that `export_tasks` made from them.
+        config: A YAML config. With `environments`, the row must be one that `export_tasks` made from them. For rows of
+            your own, use a config with none.
+        log: The path of a `Log`, whose `sample` and `max_bytes` are `log_sample` and `log_max_bytes`. Each machine
+            writes a part, and the cap holds for each.
         drop_failed: Raise for a failed judgment, which makes verl's v1 trainer leave the rollout out. Otherwise the
-            failed signal is filled in.
+            failed signal is filled in, from the rows that this worker has scored. Leave it off under the asynchronous
+            trainers, which evict a whole group for one lost rollout. At 5% failures that is a third of groups of eight.
+        host_timeout: Judgments still unfinished at nine tenths of this fail. `rate_limited` pays 0 after 300 seconds.
         workers: How many processes share the config's budget, where there is no `log` to keep it beside.
         thinking: How the policy marks its thinking. Our manager learns it from the tokenizer.
     """
