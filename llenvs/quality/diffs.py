@@ -71,6 +71,16 @@ def diff(a: str | os.PathLike[str], b: str | os.PathLike[str], *, signal: str = 
     """How each signal changed from run `a` to run `b`, and the `top` items that moved most on `signal`.
 
     Where both hold the same responses, each is paired with itself. Otherwise the mean scores of a task are paired.
+    Tasks are matched by their question, within environments of one name, or within the only one of each run. A pair
+    that failed on either side is left out and counted, as is an episode with no partner. Runs that share no task are
+    refused.
+
+    Each mean change has Student's 95% interval, clustered by task. An environment's changes are also given `by` label
+    and for a rubric's `criteria`, and `pooled` has them over all environments, where each pair counts once.
+
+    The two-sided `p_value` asks how often a change this large would arise if each task's were as likely to go either
+    way. It is exact if at most 16 tasks moved or all moved equally far (McNemar's test), and Student's otherwise. It is
+    not corrected for the number of figures that you look at.
     """
     if top < 0:
         raise InputError(f"top must be 0 or more, not {top}.")

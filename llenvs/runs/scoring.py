@@ -103,6 +103,11 @@ def score_file(
     before the assistant's first are the question, and the rest are the response. A `tools` column holds the task's
     tool schemas, as a list or its JSON. A row whose `finish_reason` is `length` counts as cut off.
 
+    When a run or a log is judged again, the config's judges replace its own, a `RemoteReward` among them, and its other
+    signals are kept. Of a refinement episode the last draft is judged, as one turn with no turn cost. A group judge
+    ranks the responses to one question, and in a training log those of one step and group. A store keeps no task's
+    other columns, so a template that names one needs the environment in the config.
+
     Args:
         path: A file of rows. It may also be a run or a log, whose responses are then judged again, with their
             thinking split as it was then unless a format is named.

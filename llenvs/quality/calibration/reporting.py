@@ -86,6 +86,7 @@ def calibrate(
         probabilities: What to take from a verdict that lists each score's probability, lowest score first.
         missing: Whether a row with no verdict is left out, counts as wrong, or counts as a tie.
         fit: What to fit. The figures are then those of the fitted judge, cross-validated in 10 folds of whole tasks.
+            Each fold's own fit breaks ties, so a judge with few distinct scores shows slightly lower rank figures.
         columns: The question, response and reference columns, where they cannot be inferred.
         rationale: The column of a recorded judge's explanations.
         examples: Add every disagreement to the report, as few-shot examples with people's labels. Their scores are on

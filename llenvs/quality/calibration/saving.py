@@ -55,7 +55,17 @@ def _environments(db: sqlite3.Connection, report: Mapping[str, Any], run: str | 
 
 
 def save_fit(report: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Write the YAML that a judge loads as its `calibration`."""
+    """Write the fit to all rows as the YAML that a judge loads as its `calibration`.
+
+    A `mapping` is an isotonic regression, joined through the centres of its steps so that it ties no rewards. It never
+    lifts a blank, refused or vetoed response, and the old score stays in the signal's metadata as `unmapped_reward`. A
+    `panel` fit has non-negative least-squares weights, which replace the members' own, and for scores a straight
+    mapping. A member whose weight is 0 is not called. A `cascade` fit replaces `unsure` with the band that passes on
+    the fewest rows while staying within 0.01 of the second judge's agreement, or of its RMSE as a share of the scale.
+
+    A fit to recorded scores can be saved only if their scale was stated. One group of a fit that was made with `by` is
+    loaded as `FILE.yaml#GROUP`.
+    """
     if not report["fit"]:
         raise InputError("Nothing was fitted. Add --fit mapping, panel or cascade.")
     if not report["fit"]["judge_scale_known"]:
