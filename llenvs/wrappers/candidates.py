@@ -16,10 +16,8 @@ from llenvs.answers.question import read_question
 from llenvs.answers.tokens import Token, Tokens, shape, tokenize, trimmed, written
 from llenvs.answers.values import Choice, Collection, Constant, parse
 from llenvs.text import as_python
-from llenvs.wrappers.number_passages import ANY_DIGITS, digits_of, number_passages
+from llenvs.wrappers.number_passages import passages_that_may_give, passages_with_numbers
 
-_SHORT_DRAFTS = 2000
-"""Up to this many characters, reading every number is quicker than making a pattern for a few."""
 _COMMON = frozenset(words.LISTS["common"])
 _NO_VALUE = re.compile(r"(?i:one)(?<!is one)(?<!be one)(?<!for one)(?<!ly one) [a-z]|[Nn]o (?!here\b|is\b|or\b)[a-z]")
 _SIGN = re.compile(rf"(?:(?<![\w)])[-−]|{words.any_of(words.LISTS['signs'])} )\Z")
@@ -49,19 +47,18 @@ def find_numbers(text: str) -> list[Mention]:
     """The numbers and the sides of fractions among `find_mentions`, found without reading the words between them."""
     return [
         mention._replace(start=offset + mention.start, end=offset + mention.end)
-        for offset, passage in number_passages(text)
+        for offset, passage in passages_with_numbers(text)
         for mention in _numbers_in(passage)
     ]
 
 
 def written_in(drafts: Sequence[str], mentions: Sequence[Mention]) -> list[Mention]:
-    """Those of `mentions` whose value is in a draft. A long draft is read only where such a number could be."""
+    """Those of `mentions` whose value is in a draft. A draft is read only where such a number could be."""
     numbers = {(each.value, each.precision) for each in mentions if isinstance(each.value, Fraction)}
     if any(isinstance(mention.value, str) for mention in mentions):
         found = Values(mention for draft in drafts for mention in find_mentions(draft))
     else:
-        digits = digits_of(numbers) if sum(map(len, drafts)) > _SHORT_DRAFTS else ANY_DIGITS
-        passages = {passage for draft in drafts for _, passage in number_passages(draft, digits)}
+        passages = {passage for draft in drafts for _, passage in passages_that_may_give(draft, numbers)}
         found = Values(mention for passage in passages for mention in _numbers_in(passage))
     return [mention for mention in mentions if mention in found]
 

@@ -1,25 +1,94 @@
-"""Finding the passages of a text that can hold a number, so that the rest need not be split into tokens."""
+"""Finding the passages of a text that can hold a number, so that the rest need not be split into tokens.
+
+Each rule here may keep too much, since the passages are then read in full. None may drop a number.
+"""
 
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from llenvs.answers import words
 
-ANY_DIGITS = r"\d+"
+Span = tuple[int, int]
+Passages = list[tuple[int, str]]
+"""The start and the text of each passage."""
+
 _CONTEXT = 3
 """The words on either side that can change how a number is read, as in "minus 2 x 10^3"."""
-_NUMBER_WORDS = "|".join(word for word in (*words.COUNTS, *words.SCALES, *words.PARTS) if word.isascii())
+_LARGEST = 10**12
+_FEW_NUMBERS = 4
+"""Reading this many takes less time than compiling a pattern for one."""
+
+_SYMBOL = re.compile(r"[¼-¾⅐-⅞²³¹⁰-₉⁄万亿]|[^\D0-9]")
 # These are matched in lower-case ASCII, where a question mark stands for any other character.
-_NOT_PLAIN_DIGITS = re.compile(rf"(?:{_NUMBER_WORDS})s?(?![a-z])|[/?]|frac|\\overline|\\bar")
+_COUNT = "|".join(words.COUNTS)
+_FACTOR = "|".join(word for word in (*words.SCALES, *words.PARTS) if word.isascii())
+_DIGITS = re.compile(r"\d+")
+_WORD = re.compile(rf"(?:(?P<count>{_COUNT})(?![ -](?:{_COUNT}))|{_COUNT}|(?:{_FACTOR})s?)(?![a-z])")
+_FRACTION = re.compile(r"/|frac(?:\{(?P<top>\d{1,9})\}\{(?P<bottom>\d{1,9})\})?|\\overline|\\bar")
+_PLAIN_FRACTION = re.compile(r"(?<![\d.,}?])(?<![!}] )(?P<top>\d{1,9})/(?P<bottom>\d{1,9})(?![.,]?\d|[\\{?])")
 
 
-def number_passages(text: str, digits: str = ANY_DIGITS) -> Iterator[tuple[int, str]]:
-    """The start and text of each passage around a match of `digits`, a fraction, or a number in words or symbols."""
-    folded = text.encode("ascii", "replace").decode().lower()
-    spans = [match.span() for pattern in (digits, _NOT_PLAIN_DIGITS) for match in re.finditer(pattern, folded)]
+def passages_with_numbers(text: str) -> Passages:
+    folded = _folded(text)
+    spans = [match.span() for pattern in (_DIGITS, _WORD) for match in pattern.finditer(folded)]
+    return _passages(text, spans)
+
+
+def passages_that_may_give(text: str, numbers: Collection[tuple[Fraction, Fraction]]) -> Passages:
+    """The passages that may give one of `numbers`. Each has a precision, within which a value counts as the same."""
+    if any(
+        max(value.numerator, value.denominator, precision.denominator) > _LARGEST or value < 2 * precision
+        for value, precision in numbers
+    ):
+        return passages_with_numbers(text)
+    folded = _folded(text)
+    # A percentage also counts as its hundredth.
+    targets = [(float(value) * k, float(precision) * k + 1e-3) for value, precision in numbers for k in (1, 100)]
+    spans = [match.span() for match in islice(_DIGITS.finditer(folded), _FEW_NUMBERS + 1)]
+    if len(spans) > _FEW_NUMBERS:
+        spans = [match.span() for digits in _digit_patterns(numbers) for match in re.finditer(digits, folded)]
+    for word in _WORD.finditer(folded):
+        if not word["count"] or any(abs(words.COUNTS[word["count"]] - value) <= gap for value, gap in targets):
+            spans.append(word.span())
+    for mark in _FRACTION.finditer(folded):
+        if (quotient := _quotient(mark)) is None or any((quotient - at + gap) % 1 <= 2 * gap for at, gap in targets):
+            spans.append(mark.span())  # Whole numbers are ignored, since one may stand before the fraction.
+    return _passages(text, spans)
+
+
+def _digit_patterns(numbers: Collection[tuple[Fraction, Fraction]]) -> Iterator[str]:
+    """For each number, the significant digits that any spelling of it without words or a fraction has."""
+    for value, precision in numbers:
+        if precision:
+            yield from (_significant(value // precision + step) for step in (-1, 0, 1))
+        elif (whole := value * 10**50).denominator == 1:
+            yield _significant(whole.numerator) + "(?![1-9])(?: ?000)*"
+
+
+def _significant(number: int) -> str:
+    first, *rest = str(number).strip("0") or "0"
+    return r"\D{0,4}".join([f"{first}(?<![1-9].)", *rest])  # With room for a separator of thousands, or a point.
+
+
+def _quotient(mark: re.Match[str]) -> float | None:
+    """The value of the fraction at a mark, if it is plainly one whole number over another."""
+    plain: re.Match[str] | None = mark
+    if mark[0] == "/":
+        plain = _PLAIN_FRACTION.search(mark.string, max(mark.start() - 9, 0), mark.end() + 12)
+        plain = plain if plain and plain.end("top") == mark.start() else None
+    return int(plain["top"]) / int(plain["bottom"]) if plain and int(plain["bottom"] or 0) else None
+
+
+def _folded(text: str) -> str:
+    return text.encode("ascii", "replace").decode().lower()
+
+
+def _passages(text: str, spans: list[Span]) -> Passages:
+    """The words around each span and each number that is written as a symbol, joined where they meet."""
+    spans = spans if text.isascii() else spans + [match.span() for match in _SYMBOL.finditer(text)]
     starts = [0, *accumulate(len(word) + 1 for word in text.split(" "))] if spans else []
     ranges: list[list[int]] = []
     for start, end in sorted(spans):
@@ -28,24 +97,4 @@ def number_passages(text: str, digits: str = ANY_DIGITS) -> Iterator[tuple[int, 
             ranges[-1][1] = max(ranges[-1][1], stop)
         else:
             ranges.append([first, stop])
-    return ((starts[first], text[starts[first] : starts[stop]]) for first, stop in ranges)
-
-
-def digits_of(numbers: Iterable[tuple[Fraction, Fraction]]) -> str:
-    """A pattern for the significant digits that a text must show, to give one of `numbers` without a fraction.
-
-    Each number comes with its precision, within which another value counts as the same.
-    """
-    patterns = set()
-    for value, precision in numbers:
-        if max(value.numerator, value.denominator, precision.denominator) > 10**15 or value < 2 * precision:
-            return ANY_DIGITS
-        if precision:
-            patterns |= {_significant(value // precision + step) for step in (-1, 0, 1)}
-        elif (whole := value * 10**50).denominator == 1:
-            patterns.add(_significant(whole.numerator) + "(?![1-9])")
-    return rf"(?<![1-9])(?:{'|'.join(sorted(patterns))})(?: ?000)*" if patterns else "(?!)"
-
-
-def _significant(number: int) -> str:
-    return r"\D{0,4}".join(str(number).strip("0") or "0")  # With room for a separator of thousands, or a point.
+    return [(starts[first], text[starts[first] : starts[stop]]) for first, stop in ranges]
