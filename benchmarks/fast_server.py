@@ -47,6 +47,10 @@ def completion(score, tool):
     return http(200, json.dumps(body).encode())
 
 
+CLASSIFIED = http(200, b'{"embedding": [0.5]}')
+"""The reply of SGLang's /classify."""
+
+
 async def serve(port, latency=0.0, slots=None, fault_rate=0.0, faults=None, straggler_rate=0.0):
     replies = {(score, tool): completion(score, tool) for score in range(1, 11) for tool in (False, True)}
     counts, loop, draw = {"requests": 0, "rejected": 0, "busy": 0}, asyncio.get_running_loop(), random.Random(0)
@@ -67,6 +71,7 @@ async def serve(port, latency=0.0, slots=None, fault_rate=0.0, faults=None, stra
             counts["requests"] += 1
             item = ITEM.search(body)
             reply = replies[right_score(int(item[1]) if item else 0), b'"tools"' in body]
+            reply = CLASSIFIED if b'"input_ids"' in body else reply
             if slots and counts["busy"] >= slots:
                 counts["rejected"] += 1
                 self.fail(429, reply)

@@ -1,30 +1,38 @@
 """The time for each response through every interface and every feature, as the batch and the responses grow.
 
-Interfaces call an instant server over HTTP. Features call an instant model in this process, so only our own work shows;
-its critique names a number, which refinement must then look for in the response.
-Each cell is a fresh process, after one small batch to warm it. The command line's time includes its start-up.
+Interfaces call an instant server over HTTP, and so does `reward_model`. The other features call an instant model in
+this process, so only our own work shows. Its critique names a number, which refinement must look for in the response.
+`tools` is an episode of one call to a world and a final answer. `code` has a stand-in for the sandbox, which runs
+nothing. `sandbox` runs two real sandboxes a response, and is too slow for large batches, so its sizes are 500 times
+smaller. Each subject has a fresh process, and one small batch to warm it. `command` includes its start-up.
 
-Run: python benchmarks/width.py [NAME ...]
+Run: python benchmarks/width.py [interfaces | features | SUBJECT ...] [--large 100000] [--cpu]
 """
 
+import argparse
 import asyncio
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 import fast_server
 from round_trips import CRITERIA, verdict
+from width_inputs import GROUP, as_code_task, make_rows, save_classifier_files
 
 import llenvs
+from llenvs.code import Execution
 from llenvs.inference import Completion
 
-SENTENCES = ["First we list each part, and its price of $1,250.", "Then x = [[1, 2], [3]] holds 3/4 of it.\n\n"]
-CELLS = [(1, 300), (1000, 300), (100_000, 300), (1, 100_000), (1000, 100_000)]
-GROUP = 8
+SHORT, LONG = 300, 100_000
+SANDBOX_SCALE = 500
 resources = ExitStack()
 
 
@@ -108,61 +116,157 @@ def pointwise(template="correctness", **options):
     return llenvs.JudgeReward(Instant("m"), template, **options)
 
 
-SUBJECTS = {
+class Ledger:
+    def __init__(self, row):
+        self.entries = []
+
+    def record(self, amount: int) -> str:
+        """Write an amount down."""
+        self.entries.append(amount)
+        return f"Recorded {amount}."
+
+    def snapshot(self):
+        return self.entries
+
+
+def tools():
+    judge = pointwise()
+
+    def prepare(rows):
+        env = llenvs.ToolEnvironment(environment(rows, judge), world=Ledger, call_cost=0.01)
+        states, answers = [env.reset()[0] for _ in rows], [llenvs.Action(row["response"]) for row in rows]
+        calls = [llenvs.Action(tool_calls=[llenvs.ToolCall("record", {"amount": n})]) for n in range(len(rows))]
+
+        def play():
+            ends = env.step_batch([result.next_state for result in env.step_batch(states, calls)], answers)
+            return [result.failed or result.info["tool_calls"] != {"ok": 1} for result in ends]
+
+        return play
+
+    return prepare
+
+
+class NoSandbox:
+    """Prints what the programs of `as_code_task` would, and runs nothing."""
+
+    async def run(self, program, stdin, limits):
+        return Execution(str(int(stdin) + int(re.search(r"\+ (\d+)\)", program)[1])))
+
+
+def code(sandbox):
+    reward = llenvs.CodeReward(sandbox)
+
+    def prepare(rows):
+        env = environment(rows := list(map(as_code_task, rows)), reward)
+        states, actions = [env.reset()[0] for _ in rows], [llenvs.Action(row["response"]) for row in rows]
+        return lambda: [result.reward != 1 for result in env.step_batch(states, actions)]
+
+    return prepare
+
+
+def mixture():
+    judges = [pointwise(), pointwise("safety")]
+
+    def prepare(rows):
+        env = llenvs.Mixture({f"set {n}": environment(rows[n::4] or rows, judges[n % 2]) for n in range(4)})
+        actions = [llenvs.Action(row["response"]) for row in rows]
+        # Drawing the tasks is a mixture's own work, so it is timed too.
+        return lambda: [result.failed for result in env.step_batch([env.reset()[0] for _ in rows], actions)]
+
+    return prepare
+
+
+def reward_model():
+    folder = save_classifier_files(resources.enter_context(tempfile.TemporaryDirectory()))
+    return scoring(llenvs.RewardModel("m", resources.enter_context(fast_server.running()), tokenizer=folder))
+
+
+INTERFACES = {
     "score_batch": lambda: scoring(served_judge()),
-    "ascore_batch": lambda: awaiting(served_judge()),
     "step_batch": lambda: stepping(served_judge()),
     "Gymnasium": lambda: gymnasium(served_judge()),
     "TRL": lambda: trl(served_judge()),
     "server": server,
-    "command": command_line,
-    "checker": stepping,
-    "pointwise": lambda: scoring(pointwise()),
-    "logged": lambda: scoring(pointwise(log=resources.enter_context(tempfile.TemporaryDirectory()))),
+}
+FEATURES = {  # The slowest come first, so that the cores finish together.
+    "tools": tools,
     "refinement": lambda: stepping(pointwise(), wrap=llenvs.IterativeEnvironment),
-    "pairwise": lambda: scoring(llenvs.PairwiseJudge(Instant("m"))),
-    "group": lambda: scoring(llenvs.GroupJudge(Instant("m"))),
+    "reward_model": reward_model,
     "rubric": lambda: scoring(llenvs.RubricJudge(Instant("m"), CRITERIA)),
+    "steps": lambda: scoring(llenvs.StepJudge(Instant("m"), max_steps=4)),
+    "pairwise": lambda: scoring(llenvs.PairwiseJudge(Instant("m"))),
+    "mixture": mixture,
+    "code": lambda: code(NoSandbox()),
     "panel": lambda: scoring(llenvs.JudgePanel([pointwise(), pointwise("safety")])),
     "cascade": lambda: scoring(llenvs.JudgeCascade([pointwise(), pointwise("safety")])),
-    "steps": lambda: scoring(llenvs.StepJudge(Instant("m"), max_steps=4)),
+    "group": lambda: scoring(llenvs.GroupJudge(Instant("m"))),
+    "logged": lambda: scoring(pointwise(log=resources.enter_context(tempfile.TemporaryDirectory()))),
+    "checker": stepping,
+    "pointwise": lambda: scoring(pointwise()),
 }
+SUBJECTS = {
+    **INTERFACES,
+    **FEATURES,
+    "sandbox": lambda: code(None),
+    "ascore_batch": lambda: awaiting(served_judge()),
+    "command": command_line,
+}
+PARTS = {"interfaces": list(INTERFACES), "features": [*FEATURES, "sandbox"]}
 
 
-def make_rows(count, length, batch):
-    padding = (" ".join(SENTENCES) * (length // 90 + 1))[: length - 50].rpartition(" ")[0]
-    return [
-        {
-            "question": f"What is {batch} plus {number // GROUP}?",
-            "response": f"Try {batch}-{number}. {padding}\nThe answer is {number % 3}.",
-            "reference": str(batch + number // GROUP),
-        }
-        for number in range(count)
-    ]
+def cells(large):
+    """The number of responses and their length, for each column."""
+    return [(1, SHORT), (1000, SHORT), (large, SHORT), (2 * GROUP, LONG)]
 
 
-def measure(name, count, length):
-    """Milliseconds for each response: the median of three batches, or of one if it is large."""
+def measure(name, large, clock):
+    """Milliseconds for each response in each cell: the median of three batches, or of one if it is large."""
     with resources:
-        prepare, seconds = SUBJECTS[name](), []
-        prepare(make_rows(16, 300, 0))()
-        for batch in range(1, 2 if count * length > 1e7 else 4):
-            work = prepare(make_rows(count, length, batch))
-            started = time.perf_counter()
-            assert not any(work())
-            seconds.append(time.perf_counter() - started)
-    return 1000 * sorted(seconds)[len(seconds) // 2] / count
+        prepare, times = SUBJECTS[name](), []
+        prepare(make_rows(2 * GROUP, SHORT, 0))()
+        for cell, (count, length) in enumerate(cells(large)):
+            repeats, seconds = 3 if count * length < 1e6 else 1, []
+            count = max(count // SANDBOX_SCALE, 1) if name == "sandbox" else count
+            for repeat in range(repeats):
+                work = prepare(make_rows(count, length, 1 + 3 * cell + repeat))
+                started = clock()
+                assert not any(work())
+                seconds.append(clock() - started)
+            times.append(1000 * median(seconds) / count)
+    return times
+
+
+def table_row(name, arguments):
+    command = [sys.executable, __file__, name, "--alone", "--large", str(arguments.large), *["--cpu"] * arguments.cpu]
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    if done.returncode:
+        return f"| {name} | failed |"
+    times = json.loads(done.stdout)
+    return f"| {name} | {' | '.join(f'{each:.3g}' for each in times)} | {times[2] / times[1]:.2f} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(PARTS), help=", ".join([*PARTS, *SUBJECTS]))
+    parser.add_argument("--large", type=int, default=100_000, help="The size of the large batch.")
+    parser.add_argument("--cpu", action="store_true", help="Count this process's CPU time, for a busy machine.")
+    parser.add_argument("--alone", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    names = [name for word in arguments.names for name in PARTS.get(word, [word])]
+    if unknown := set(names) - set(SUBJECTS):
+        parser.error(f"Unknown subject {unknown.pop()!r}.")
+    if arguments.alone:
+        return print(measure(names[0], arguments.large, time.process_time if arguments.cpu else time.perf_counter))
+    sizes = [f"{count:,} of {length:,} B" for count, length in cells(arguments.large)]
+    print(f"| ms each | {' | '.join(sizes)} | {arguments.large:,} over 1,000 |\n" + "|---" * (len(sizes) + 2) + "|")
+    # A feature keeps one core busy, so several run at once. The others have the machine to themselves.
+    features, others = [name for name in names if name in FEATURES], [name for name in names if name not in FEATURES]
+    for group, at_once in ((others, 1), (features, len(os.sched_getaffinity(0)))):
+        with ThreadPoolExecutor(at_once) as pool:
+            for row in pool.map(lambda name: table_row(name, arguments), group):
+                print(row, flush=True)
+    return None
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--cell"]:
-        print(measure(*json.loads(sys.argv[2])))
-        sys.exit()
-    print("| ms each |", " | ".join(f"{count:,} of {length:,} B" for count, length in CELLS), "| 100,000 over 1,000 |")
-    print("|---" * (len(CELLS) + 2) + "|")
-    for subject in sys.argv[1:] or SUBJECTS:
-        commands = ([sys.executable, __file__, "--cell", json.dumps([subject, *cell])] for cell in CELLS)
-        times = [float(subprocess.check_output(command)) for command in commands]
-        print(
-            f"| {subject} |", " | ".join(f"{each:.3g}" for each in times), f"| {times[2] / times[1]:.2f} |", flush=True
-        )
+    main()
