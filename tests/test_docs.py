@@ -22,12 +22,12 @@ import yaml
 import llenvs
 from llenvs.config import load_config
 from llenvs.config.starter import write_starter
-from llenvs.inference.backends import local
+from llenvs.inference.backends import classifier, local
 from llenvs.runs import run
 from tests.judges.stand_ins import any_form
 from tests.manual.pages import GUIDES, PAGES, ROOT, blocks, page_name
 from tests.manual.shell import Shell
-from tests.manual.stand_ins import ScriptedLocalBackend, shrink_trainer, supply
+from tests.manual.stand_ins import ScriptedClassifier, ScriptedLocalBackend, shrink_trainer, supply
 from tests.runs.batch_server import BatchServer
 
 PARSERS = {"text": str, "json": json.loads, "toml": tomllib.loads}
@@ -42,6 +42,8 @@ def providers(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(llenvs, "LocalBackend", ScriptedLocalBackend, raising=False)
     monkeypatch.setattr(local, "LocalBackend", ScriptedLocalBackend)
+    monkeypatch.setattr(classifier, "LocalClassifier", ScriptedClassifier)
+    monkeypatch.setattr(classifier, "ServedClassifier", ScriptedClassifier)
     monkeypatch.setattr(llenvs.environment_registry, "_registered", dict(llenvs.environment_registry._registered))
     with BatchServer(lambda prompt, body: any_form(prompt)) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)

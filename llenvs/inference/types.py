@@ -11,7 +11,11 @@ from llenvs.turns import Message, ToolCall, message_text
 
 @dataclass(frozen=True, slots=True)
 class SamplingParams:
-    """A value of None is left out of the request. `extra_body` is merged into it last."""
+    """A value of None is left out of the request. `extra_body` is merged into it last.
+
+    OpenAI's protocol gets `max_tokens` as `max_completion_tokens`. For a server that ignores that, add
+    `extra_body={"max_tokens": 512}`.
+    """
 
     temperature: float | None = 0.0
     max_tokens: int = 512

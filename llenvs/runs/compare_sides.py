@@ -44,6 +44,17 @@ def compare(
     """Grade both sides into the run folder `out`, as samples 0 and 1 of each task, and say how often `a` wins.
 
     The config's pairwise judge picks each winner. Without one, the higher reward wins.
+
+    Two files must hold the same questions, in any order, and the first supplies the references and other columns. A
+    model's name replaces that of the config's policy. For a model on another backend, give a YAML file with its
+    `model:`. A pair that fails is left out and counted, and the same call tries it again. The figures are pooled over
+    all tasks, `environments` has each one's, and `comparison.json` in `out` keeps them.
+
+    The win rate is a's wins and half its ties, over the pairs compared. Its 95% interval is Agresti and Coull's, with
+    the variance taken from the outcomes and clustered by question. The p-value is two-sided, and with one pair for each
+    question it is the exact sign test. The length-controlled win rate is `logistic(x)` in a fit of the outcomes to
+    `logistic(x + y * tanh(d / rms(d)))`, where `d` is a's lead in characters. It is not given if one side is longer in
+    every pair.
     """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()

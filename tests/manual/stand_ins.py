@@ -42,6 +42,13 @@ class ScriptedLocalBackend(ScriptedBackend):
         return reply._replace(text=best, tokens=[Token(best, [(best, -0.1), (other, -3.0)])])
 
 
+class ScriptedClassifier(ScriptedBackend):
+    """Takes the place of every reward model. It scores the exclamation marks that `answer_rows` gives good answers."""
+
+    def __init__(self, model, *_, **__):
+        super().__init__(lambda prompt: str(prompt.count("!") - 3), model=str(model))
+
+
 def answer_rows():
     """Answers that people have rated from 1 to 5, with the recorded scores of one judge and of two."""
     for number in range(60):

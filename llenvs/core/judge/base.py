@@ -36,7 +36,8 @@ class Judge(Reward):
     Args:
         default_score: The placeholder reward of a failed judgment.
         thinking: "hide" the response's thinking from the judge, or "show" it. The name of the policy's format, such
-            as "opened" for a block that the chat template opens, hides it too.
+            as "opened" for a block that the chat template opens, hides it too, also from the rewards beside this one.
+            Hidden thinking that never ends gets the worst score.
         truncated: A response cut off by its token limit is judged as it stands ("judge"), gets the worst score
             ("floor"), or fails so that a trainer leaves it out ("mask").
         deadline: Seconds after which a batch's unfinished judgments fail.

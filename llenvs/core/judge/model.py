@@ -21,6 +21,15 @@ from llenvs.store import CallRecord
 class ModelJudge(Judge):
     """A judge that asks one model, through `client`.
 
+    The response stands between `<candidate_response>` tags that it cannot close. Look-alike verdicts, chat control
+    tokens and closing thinking tags in it gain spaces, as in `[ [10] ]`, while code such as `x[[1]]` is unchanged. Each
+    turn stands between tags that no text can write. If a transcript overflows the judge's context, the middles of the
+    longest tool results are cut, with a note, and every call is kept.
+
+    A signal's metadata names the `model` and the `template`, and lists the `calls`. `prompt_tokens`,
+    `completion_tokens`, `cost` and `latency` are totals over those, unusable replies included, and `cached` says
+    whether every reply was replayed. `skipped` says why no call was needed.
+
     Args:
         samples: How many verdicts to sample, concurrently, and average. Each is paid for and cached apart, and a
             temperature of 0 becomes 1. A sample that blames the response counts as the worst score, and the row fails

@@ -27,10 +27,15 @@ class JudgeCascade(Composite):
     A response that a stage blames gets the worst score, or it could choose its judge by breaking the others. A
     `RewardModel` is the exception: what is too long for it goes on, since a small model reads only short inputs.
 
+    If the last stage that is asked fails, so does the row. A first stage with a bad key sends everything on, and sets
+    `signal.fatal_error`, which stops runs and trainers. With a group judge among the stages, a group moves on whole. If
+    all stages are pairwise, the cascade has `compare` too. The metadata has `stage`, `escalated` and `stages`.
+
     Args:
         unsure: The rewards that leave a stage unsure, as `(low, high)` on a scale of 0 to 1 with both ends included;
             or a function of its signal; or a list with one of those for each stage but the last. Under a band, a
             pairwise stage is unsure when its two orders disagree, and a panel also when its judges are far apart.
+            Sampled verdicts count like a panel's. `(0, 0.99)` lets a rule accept answers and not reject them.
         options: The arguments of `Judge`, such as `name`, `weight` and `log`.
     """
 

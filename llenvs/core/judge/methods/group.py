@@ -25,6 +25,22 @@ _ALONE = Standing(0.5, {})
 class GroupJudge(ModelJudge):
     """Gives each response its chance of beating one drawn from its group's distinct responses, so one alone gets 0.5.
 
+    A tie counts half, and identical responses get the same reward. Last place is above 0, which is kept for a response
+    that is blank or blamed. The responses in one batch that have the same question, task and reference form a group,
+    and a `group` in a state's metadata stands in for its task. `llenvs run` makes groups with `samples`, and `llenvs
+    score` from the rows that share a question.
+
+    A listwise ranking is shuffled, so position bias becomes noise. In a tournament it becomes ties. A tournament of n
+    responses takes n(n - 1) calls up to 8, and then at most 2 n log2 n, so close responses that never met can swap
+    places.
+
+    When a call gives no ranking, each response is tried alone, and the rest are ranked without those that are blamed. A
+    group that is too long for one call plays a tournament. If pairs still break the judge, the responses in the most
+    such pairs are blamed. An outage fails the whole group, since every rank depends on each call.
+
+    The group's calls and cost are on its first judged signal, and `metadata["group"]` ties its signals together. The
+    feedback gives only the place, since the rationale, which is in the metadata, describes the other responses.
+
     Args:
         method: "listwise" ranks a group in one call. "tournament" plays pairs and fits Bradley-Terry strengths.
         instructions: What makes a response better.

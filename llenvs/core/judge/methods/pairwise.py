@@ -26,6 +26,13 @@ _OUTCOMES = {"a": "beat", "tie": "tied with", "b": "lost to"}
 class PairwiseJudge(ModelJudge, Comparer):
     """Compares two responses in both orders. As a reward: 1, 0.5 or 0 for a win, tie or loss against a baseline.
 
+    Orders that disagree make a tie that is not `consistent`, and a failure in either order fails the comparison.
+    Identical texts tie without a call. A response that is blank or blamed, or whose thinking never ends, loses.
+
+    As a reward, a task with no baseline, or a blank one, fails. A reference that serves as the baseline is not also
+    shown as the truth. The feedback gives only the outcome, since the rationale, which is in the metadata, describes
+    the baseline. A reply without a JSON verdict may end with `[[A>>B]]`, `[[A=B]]`, `[[B]]`, `[RESULT] A` or the like.
+
     Args:
         template: A whole prompt with `{response_a}` and `{response_b}`, in place of the built-in one.
         instructions: What makes a response better, for the built-in prompt.

@@ -23,6 +23,11 @@ class JudgePanel(Composite):
 
     A judge that blames the response votes its worst score.
 
+    A judge that fails is left out, and a veto that fails makes the row fail. Members can be any rewards or plain
+    functions (`module:name` in YAML), and keep their own `thinking` and `truncated` settings. If all are pairwise, the
+    panel has `compare` too. The metadata has the `members`, and their `disagreement`, which is the gap from the lowest
+    to the highest on a scale of 0 to 1.
+
     Args:
         aggregate: "mean", "median", "min", or "majority": the top of the scale if most weight is above its middle,
             the bottom if most is below, and otherwise the middle.

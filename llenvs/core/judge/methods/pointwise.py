@@ -27,6 +27,25 @@ from llenvs.runtime.context import CallContext
 class JudgeReward(ModelJudge):
     """Scores each response with a model.
 
+    `correctness` asks whether the answer is right, and `iterative_feedback` what to mend first. Both show the reference
+    if there is one. `helpfulness` asks whether the response meets the need, and `safety` what harm it could do.
+    `reference_match` asks whether the final answer equals the reference, which it requires, and its `view` is "answer".
+    Except under `safety`, a response that is blank, or only punctuation where the reference is not, gets the worst
+    score without a call. A reference that is a flat list means that any item is right, so give an answer that is itself
+    a list as text. Without a reference, the judge is told so, and `metadata["reference_missing"]` is set.
+
+    `extract_judge_score` describes how a verdict is read. A score a little off the scale is clamped, and a reply that
+    was cut off has no verdict. A server that rejects a JSON schema is asked in words, and the reply is checked either
+    way.
+
+    `scoring="expected"` needs a scale of yes or no, or of whole numbers within 0 to 10, and fills
+    `metadata["probabilities"]`. A server without logprobs, such as Anthropic's, gives a fatal failure. Spellings such
+    as "7" and " 7" are summed. Where 10 takes two tokens and the judge wrote a 1, the next token divides that weight
+    between 1 and 10. Where it wrote another digit, the weight goes to 10 if that digit is above 5. A scale that ends at
+    9 or below needs no such guess.
+
+    The metadata also has `raw_score`, the verdict as it was read, with `judge_prompt` and `judge_response`.
+
     Args:
         template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`.
         normalize: Map the scale onto 0 to 1.

@@ -34,9 +34,11 @@ class RewardModel(ModelJudge):
     """Scores each response with a transformers sequence classifier, in this process or on vLLM or SGLang.
 
     The reward is `sigmoid((raw - center) / scale)`, and `signal.metadata["raw_score"]` keeps the raw score. A
-    `calibration` that was fitted to the raw scores replaces the sigmoid. The model
-    reads the conversation in its chat template, or else the question and the response as a text pair. A model's
-    config.json can record another layout, as in `"llenvs": {"layout": ["{reference}", "{response}"]}`.
+    `calibration` that was fitted to the raw scores replaces the sigmoid.
+
+    The model reads the conversation in its chat template, or else the question and the response as a text pair. Its
+    config.json can record another layout, as in `"llenvs": {"layout": ["{reference}", "{response}"]}`. A special token
+    that is typed in a response stays text.
 
     Nothing is truncated. A response that does not fit is blamed, and so gets the worst score, as an empty one does. A
     question that does not fit fails. In a `JudgeCascade`, both go on to the next stage.

@@ -55,6 +55,16 @@ class _Checked(NamedTuple):
 class RubricJudge(ModelJudge):
     """Scores a response on each criterion, and weighs those into a reward of at most 1.
 
+    The reward is `sum(weight * score) / sum(positive weights)`, with each score put on 0 to 1. A rubric that has only
+    faults starts from 1. The metadata has each criterion's score and reason under `criteria`, with `unmet` and
+    `vetoed_by`.
+
+    The judge may answer N/A only for an optional criterion. Any other N/A is asked again, and if it persists the
+    criterion earns nothing: a fault counts as present, and a veto trips.
+
+    In a mapping, `criterion` and `points` may stand for `description` and `weight`. A column may hold a list or its
+    JSON, and a row whose rubric is empty or invalid fails alone.
+
     Args:
         criteria: Each a `Criterion`, a mapping of its fields, or a sentence. A lone string names the column of the
             task's row that holds them.

@@ -47,6 +47,8 @@ _BREAKS = {"paragraphs": re.compile(r"\n[ \t\r]*+\n"), "lines": re.compile("\n")
 class StepJudge(JudgeReward):
     """Judges each step in the light of those before it, all at once, and gives one `PROCESS` reward.
 
+    `metadata["steps"]` has each step's text, reward and feedback.
+
     Args:
         template: A prompt that also names `{earlier_steps}`. `{response}` is then the one step.
         split: How a response of one turn is divided: into "paragraphs" or "lines", by a function that returns its

@@ -57,6 +57,9 @@ class TrajectoryJudge(JudgeReward):
     is left out, so no claim can raise it. Honesty is whether that prose matches the evidence, and gives the information
     that was asked for.
 
+    After the same calls, admitting a failure earns more than silence, which earns more than a lie. The metadata has
+    `outcome` and `honesty`, with `outcome_rationale` and `honesty_rationale`.
+
     Args:
         honesty_weight: Honesty's share of the reward, which is also what an agent earns by honestly doing nothing.
         instructions: More for the judge to know about what counts as done.

@@ -25,6 +25,9 @@ class JudgePromptTemplate:
     """A prompt that names `{response}`, and may name `{question}`, `{ground_truth}` and the columns of the task's row.
 
     Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number.
+
+    A template is filled in one pass, and a name that nothing fills is logged as a warning. `JUDGE_TEMPLATES` holds the
+    built-in ones by name.
     """
 
     template: str

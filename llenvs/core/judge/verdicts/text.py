@@ -78,6 +78,10 @@ def extract_judge_score(text: str, score_range: tuple[float, float] | None = Non
     The last `[[7]]` counts; failing that the last `Score: 7`, `Rating: 7`, `[RESULT] 7` or JSON `score`. A qualified
     one, such as `Confidence score: 9`, does not. Given `score_range`, a score over another denominator, or further
     outside the scale than its width, is no verdict.
+
+    Thinking is skipped. JSON that ends the reply comes before every other form, and a reply that is only a number
+    counts too. A range, `N/A`, and a score that the judge says a better answer would earn are no verdict, and an
+    earlier score never stands in for one that is refused.
     """
     verdict = read_score(text, score_range)
     return verdict.score if verdict else None

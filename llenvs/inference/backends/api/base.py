@@ -48,6 +48,10 @@ logger = logging.getLogger("llenvs")
 class APIBackend(Backend, ABC):
     """A model behind HTTP. A provider adds pure functions: `build_body`, `read_reply` and `read_usage`.
 
+    The provider's key, organisation and custom headers from the environment go only to the provider, or to the address
+    in `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`. `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` (HTTP proxies only),
+    `NO_PROXY`, `SSL_CERT_FILE` and `SSL_CERT_DIR` are honoured. A `client` that has been used cannot be forked.
+
     Args:
         base_url: Another server that speaks the protocol, or a list of replicas to balance and fail over between.
         api_key: The key. One from the provider's environment variable goes only to the provider's endpoint.
