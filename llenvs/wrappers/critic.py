@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llenvs.core.adapted import RewardLike, as_reward
-from llenvs.core.judge import JudgeReward
+from llenvs.core.judge import JudgeReward, RewardModel
 from llenvs.core.reward import Reward, backends_of, compute_signals, walk
 from llenvs.core.signal import Signal
 from llenvs.core.state import Hidden, State, Transition
@@ -32,7 +32,8 @@ class BlindCritic(Reward):
             return BlindCritic(named[setting])
         if not isinstance(setting, bool):
             return BlindCritic(as_reward(setting))
-        if not (backends := backends_of(rewards)):
+        classifiers = [each.backend for each in walk(rewards) if isinstance(each, RewardModel)]  # They write no text.
+        if not (backends := [each for each in backends_of(rewards) if each not in classifiers]):
             raise InputError("critic=True borrows a judge's model, and there is no judge. Give a judge as the critic.")
         params = [each.sampling_params for each in walk(rewards) if isinstance(each, JudgeReward)]
         models = [each.backend for each in walk(rewards) if isinstance(each, JudgeReward)] or backends

@@ -1,12 +1,28 @@
+import json
 import math
 import pickle
+from contextlib import closing
 
 import pytest
 
-from llenvs import InputError, JudgeCascade, JudgeGate, JudgePanel, RewardModel, SignalBundle, load_config
+from llenvs import (
+    InputError,
+    IterativeEnvironment,
+    JudgeCascade,
+    JudgeGate,
+    JudgePanel,
+    RewardModel,
+    SignalBundle,
+    environment_registry,
+    load_config,
+)
+from llenvs.config import parse_config
 from llenvs.core.failures import FailureMonitor
 from llenvs.core.judge.methods.reward_model import encode_inputs
+from llenvs.quality import audit
+from llenvs.runs import score_file
 from llenvs.runs.estimate import estimate_file
+from llenvs.store import connect
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
@@ -273,3 +289,24 @@ def test_a_dry_run_loads_no_model(tmp_path):
     (tmp_path / "rows.csv").write_text("question,response\nq,a\nq,b\nr,c\n")
     estimate = estimate_file(tmp_path / "rows.csv", tmp_path / "config.yaml")
     assert estimate["total"]["calls"][0] >= 3 and estimate["total"]["cost"] == [0, 0]
+
+
+def test_a_file_is_scored_and_audited_with_it(tmp_path, bert):
+    rows = [
+        {"question": question, "response": response} for question, response in zip(QUESTIONS, RESPONSES, strict=True)
+    ]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    config = parse_config({"judge": {"type": "reward_model", "model": bert}})
+    score_file(tmp_path / "rows.jsonl", config, tmp_path / "run")
+    with closing(connect(tmp_path / "run")) as store:
+        stored = sorted(reward for (reward,) in store.execute("SELECT reward FROM steps"))
+    assert stored == close_to(plain_logits(bert)[:, 0].sigmoid().sort().values)
+    (tmp_path / "tasks.csv").write_text("question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(12)))
+    tasks = environment_registry.get(str(tmp_path / "tasks.csv"), "huggingface")
+    assert audit(RewardModel(bert), tasks).passed is False
+
+
+def test_a_critic_does_not_borrow_a_model_that_writes_no_text():
+    env = environment_registry.get("leg_counting", size=1, extra_rewards=[RewardModel("some/model")])
+    with pytest.raises(InputError, match="Give a judge as the critic"):
+        IterativeEnvironment(env, critic=True)

@@ -167,3 +167,13 @@ def test_the_command_takes_a_scale_for_each_column(tmp_path):
     assert panel.calibration.scales == fit["scales"]
     for mistake in ("rn=-40,50", "rm=-40", "rm=low,high"):
         assert CliRunner().invoke(app, f"{command} {mistake}").exit_code != 0
+
+
+def test_a_reward_model_scores_both_responses_of_a_pair():
+    low, high = with_logits(-1, 2)
+    sides = [
+        {"response_a": high, "response_b": low, "human": "a"},
+        {"response_a": low, "response_b": high, "human": "b"},
+    ]
+    rows = [{"question": f"q{number}", **sides[number % 2]} for number in range(20)]
+    assert calibrate(rows, "human", reward_model())["agreement"] == 1

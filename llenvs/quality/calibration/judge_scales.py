@@ -25,7 +25,7 @@ def stated_scales(given: JudgeScale, names: Sequence[str], judges: Sequence[Rewa
     if not isinstance(given, Mapping):
         ends = checked_ends(given, "--judge-scale")
         return {name: ends for name in names if name not in bounded}
-    stated = {}
+    stated: dict[str, Ends] = {}
     for key, each in given.items():
         matches = [key] if key in names else [name for name in names if name.endswith(f".{key}")]
         if not matches:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llenvs.analysis.episodes import Episode, StoredRun, is_store
 from llenvs.core.adapted import as_reward
 from llenvs.core.failures import FailureMonitor
-from llenvs.core.judge import JudgeCascade, JudgePanel
+from llenvs.core.judge import JudgeCascade, JudgePanel, RewardModel
 from llenvs.core.judge.calibration import UNMAPPED
 from llenvs.core.judge.methods.comparing import Comparer, read_comparison
 from llenvs.core.judge.model import ModelJudge
@@ -65,7 +65,11 @@ def check_judge_fits(judge: Reward, scale: Scale) -> None:
         raise InputError(f"A judge gives scores or picks winners, and these labels are {scale}. Use numbers.")
     pairwise = scale.kind == "pairwise"
     # A reward with no prompt cannot be asked to compare, so it scores both responses of a pair instead.
-    if pairwise != judge.can_compare and isinstance(judge, ModelJudge | Comparer):
+    if (
+        pairwise != judge.can_compare
+        and isinstance(judge, ModelJudge | Comparer)
+        and not isinstance(judge, RewardModel)
+    ):
         labels, wanted = ("pairwise", "pairwise") if pairwise else ("scores", "pointwise")
         raise InputError(f"These labels are {labels}, so {judge.name!r} must be a {wanted} judge.")
 

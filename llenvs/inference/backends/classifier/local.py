@@ -20,27 +20,16 @@ _FIX = (
 class LocalClassifier(LocalBackend):
     """Runs a transformers sequence classifier on CPU or CUDA. `RewardModel` describes the arguments."""
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str],
-        *,
-        label: Label = None,
-        device: Any = None,
-        dtype: Any = None,
-        batch_size: int | None = None,
-        batch_tokens: int | None = None,
-        max_context: int | None = None,
-        **options: Any,
-    ) -> None:
+    stamped_files = STAMPED_FILES
+
+    def __init__(self, model: str | os.PathLike[str], *, label: Label = None, **options: Any) -> None:
         super().__init__(model, **options)
-        self._source = ModelSource.of(model, device, dtype, STAMPED_FILES)
-        self._label, self._max_context = checked_label(label), max_context
-        limits = Limits(batch_size, batch_tokens, max_context).checked()
-        self._queue = PerProcess(partial(JobQueue, partial(_start_worker, self._source, limits, label)))
+        self._label = checked_label(label)
+        self._queue = PerProcess(partial(JobQueue, partial(_start_worker, self._source, self._limits, label)))
 
     @property
     def identity(self) -> str:
-        return f"{super().identity} {self._label!r} {self._max_context}"
+        return f"{super().identity} {self._label!r} {self._limits.max_context}"
 
 
 def _start_worker(source: ModelSource, limits: Limits, label: Label, arrivals: deque[Job]) -> JobWorker:

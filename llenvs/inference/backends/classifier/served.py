@@ -124,12 +124,12 @@ class _Tokenizer:
         self._loaded: Future[Preprocessor] | None = None
 
     async def encode(self, request: Request) -> list[int]:
-        if self._loaded is None:
-            self._loaded = self._thread.submit(self._load)
+        loaded = self._loaded = self._loaded or self._thread.submit(self._load)
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._encode, self._loaded, request))
+            return await asyncio.wrap_future(self._thread.submit(self._encode, loaded, request))
         except FatalError:
-            self._loaded = None  # The next batch tries again.
+            if self._loaded is loaded and loaded.exception():  # Later calls share one more try.
+                self._loaded = None
             raise
 
     def _load(self) -> Preprocessor:

@@ -70,7 +70,7 @@ class Classifier:
     def _ignores_padding(self) -> bool:
         """Whether padding leaves a score alone. It moves that of a network without a mask, such as FNet."""
         probe = self.preprocessor.encoder.encode(_PROBE)
-        tolerance = 1e-4 if self._network.dtype == torch.float32 else 0.05
+        tolerance = 2e-3 if self._network.dtype == torch.float32 else 0.15  # Above the noise of TF32 and bfloat16.
         with suppress(Exception):
             width = min(2 * len(probe["input_ids"]), self.preprocessor.positions)
             alone, padded = (torch.tensor(self.outputs([probe], each)) for each in (0, width))

@@ -2,11 +2,12 @@
 
 import os
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from llenvs.inference.backend import Backend
-from llenvs.inference.backends.local.jobs import Job, JobQueue, Limits, ModelSource
+from llenvs.inference.backends.local.jobs import WEIGHT_FILES, Job, JobQueue, Limits, ModelSource
 from llenvs.inference.errors import FatalError
 from llenvs.inference.types import Completion, Request
 from llenvs.runtime.bridge import PerProcess
@@ -24,6 +25,8 @@ class LocalBackend(Backend):
 
     reply_ceiling = 2048  # Small models that run this long are repeating themselves, for minutes.
     bills_abandoned_calls = False
+    stamped_files: Sequence[str] = WEIGHT_FILES
+    """The suffixes of the files in a model's folder whose change outdates its cached replies."""
 
     def __init__(
         self,
@@ -36,9 +39,9 @@ class LocalBackend(Backend):
         max_context: int | None = None,
         **options: Any,
     ) -> None:
-        self._source = ModelSource.of(model, device, dtype)
-        limits = Limits(batch_size, batch_tokens, max_context).checked()
-        self._queue = PerProcess(partial(JobQueue, partial(_start_worker, self._source, limits)))
+        self._source = ModelSource.of(model, device, dtype, self.stamped_files)
+        self._limits = Limits(batch_size, batch_tokens, max_context).checked()
+        self._queue = PerProcess(partial(JobQueue, partial(_start_worker, self._source, self._limits)))
         super().__init__(self._source.name, **options)
 
     @property

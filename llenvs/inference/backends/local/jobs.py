@@ -28,7 +28,7 @@ class ModelSource(NamedTuple):
     dtype: str | None
 
     @classmethod
-    def of(cls, model: str | os.PathLike[str], device: Any, dtype: Any, stamped: Sequence[str] = WEIGHT_FILES) -> Self:
+    def of(cls, model: str | os.PathLike[str], device: Any, dtype: Any, stamped: Sequence[str]) -> Self:
         """The source for a backend's arguments. The stamp covers a folder's files with the `stamped` suffixes."""
         name = os.path.expanduser(model)
         if dtype is not None:
