@@ -9,7 +9,6 @@ import typer
 
 from llenvs.cli.options import Json, QuestionColumn, ReferenceColumn, ResponseColumn
 from llenvs.cli.output import interval, number, plain, print_json, print_table, progress_bar
-from llenvs.errors import InputError
 
 
 def improve(
@@ -20,12 +19,12 @@ def improve(
     ] = None,
     judge: Annotated[str | None, typer.Option(help="The judge's name, if the config has several.")] = None,
     reflect: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Rewrite the instructions with this model.")
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="Rewrite the instructions with this model of the judge's server, or with a YAML file's `model:`.",
+        ),
     ] = None,
-    reflect_backend: Annotated[
-        str | None, typer.Option(help="Its backend: openai, anthropic or local. [default: the judge's server]")
-    ] = None,
-    reflect_base_url: Annotated[str | None, typer.Option(help="Its server, if that is not the judge's.")] = None,
     examples: Annotated[int, typer.Option(help="The most few-shot examples to add.")] = 12,
     judgments: Annotated[int, typer.Option(help="The most judgments, with the audit's and each reflection.")] = 4000,
     budget: Annotated[float | None, typer.Option(help="The most dollars to spend. [default: the config's]")] = None,
@@ -47,12 +46,7 @@ def improve(
     from llenvs import quality
     from llenvs.runs.response_files import Columns
 
-    model: Any = reflect
-    if reflect_backend or reflect_base_url:
-        if not reflect:
-            raise InputError("Name the model to reflect with: add --reflect MODEL.")
-        model = {"backend": reflect_backend or "openai", "model": reflect, "base_url": reflect_base_url}
-    options: dict[str, Any] = {"out": out, "judge": judge, "reflect": model, "examples": examples, "seed": seed}
+    options: dict[str, Any] = {"out": out, "judge": judge, "reflect": reflect, "examples": examples, "seed": seed}
     options |= {"judgments": judgments, "budget": budget, "human": human or (), "scale": scale, "cluster": cluster}
     options |= {"reason": reason_column, "columns": Columns(question_column, response_column, reference_column)}
     # Users' functions print, which would spoil the JSON.

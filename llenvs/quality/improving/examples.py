@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from llenvs.core.inputs import response_key
+from llenvs.core.judge.prompts.fencing import defuse
 from llenvs.quality.calibration.items import Example, ExampleFormat
 from llenvs.quality.calibration.scales import Numbers
 from llenvs.quality.improving.labels import Labelled
@@ -62,7 +63,7 @@ def add_examples(evaluator: Evaluator, start: Measurement, form: ExampleFormat, 
 
 
 def _example(row: Labelled, form: ExampleFormat) -> Example:
-    return form.example(row.item, row.label) | ({"rationale": row.reason} if row.reason else {})
+    return form.example(row.item, row.label) | ({"rationale": defuse(row.reason)} if row.reason else {})
 
 
 def _token_matrix(rows: Sequence[Labelled]) -> csr_array:

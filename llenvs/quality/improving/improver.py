@@ -75,8 +75,8 @@ def improve(
         out: The file to write, by default `NAME.improved.yaml` beside the config. Every judgment is kept in a `.cache`
             folder beside it, so that the same call resumes without paying again.
         judge: The judge's name, if the config has several. It may be a veto, or a member of a panel or a cascade.
-        reflect: The model that rewrites the instructions: a backend, the keys of a config's `model:`, or the name of a
-            model on the judge's own server. Proposals that quote a task or its reference are dropped.
+        reflect: The model that rewrites the instructions: a backend, the name of a model on the judge's own server, or
+            a YAML file whose `model:` describes it. Proposals that quote a task or its reference are dropped.
         examples: The most examples to add. One of over 6,000 characters is never chosen.
         judgments: The most judgments in all, with the audit's, those replayed on resuming, and one for each reflection.
             Rows are sampled to fit. A judgment's retries and its second order do not count apart.
@@ -94,6 +94,7 @@ def improve(
 
         - `improved`, `verdict` and `notes` give the outcome, and `out` is the file written, or None.
         - `before` and `after` have `agreement` and `balanced_agreement` on the held-out rows, with 95% `intervals`.
+          Agreement is 1 less the mean distance from the label, as a share of the scale.
         - `gain` has the `mean`, `interval` and `p_value` of the change, clustered by question.
         - `audit` has the reports `before` and `after` and the flaws that got `worse`. It is None without a gain.
         - `candidate` has the `instructions` and `examples` of the best judge found, whether or not it was written.

@@ -200,13 +200,13 @@ def _task_names(
 def _check_classes(
     rows: Sequence[Labelled], scales: Sequence[tuple[Scale, set[float]]], tables: Sequence[Table]
 ) -> None:
-    if any(scale.kind == "scores" for scale, _ in scales):
-        for table, (scale, labels) in zip(tables, scales, strict=True):
-            if labels == {1} and (scale.names.get(1) == "1" or not scale.given):
-                raise InputError(f"All the labels of {table.name} are alike, so their scale is unknown. Add --scale.")
     if len(labels := {row.label for row in rows}) < 2:
         missing = "responses that deserve a high score" if labels == {0} else "responses with other labels"
         raise InputError(
             f"Every label is the same, so a judge that gives one score to everything would be perfect. Add a file or a "
             f"run of {missing}."
         )
+    if any(scale.kind == "scores" for scale, _ in scales):
+        for table, (scale, labels) in zip(tables, scales, strict=True):
+            if labels == {1} and (scale.names.get(1) == "1" or not scale.given):
+                raise InputError(f"All the labels of {table.name} are alike, so their scale is unknown. Add --scale.")

@@ -1,12 +1,13 @@
 """Asking a model for better instructions, given rows that the judge got wrong."""
 
 import copy
+import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias
 
-from llenvs.config import Backends, ModelConfig, parse_config
+from llenvs.config import Backends, ModelConfig, load_config
 from llenvs.core.judge import JudgeReward
 from llenvs.core.judge.prompts.fencing import QUESTION_TAG, REFERENCE_TAG, TURN_TAG, defuse, escape_tags, fence
 from llenvs.core.judge.prompts.layout import fence_as
@@ -27,7 +28,7 @@ from llenvs.runtime.bridge import run_sync
 from llenvs.text import well_formed
 from llenvs.thinking import after_thinking
 
-ModelSetting: TypeAlias = Backend | str | Mapping[str, Any]
+ModelSetting: TypeAlias = Backend | str | os.PathLike[str]
 
 LONGEST_QUOTE, LONGEST_ADDITION = 3000, 4000
 SHORTEST_QUESTION, SHORTEST_REFERENCE = 20, 3
@@ -57,14 +58,16 @@ _CODE_BLOCK = re.compile(r"```\w*\n(.*)\n```", re.S)
 
 def reflecting_backend(given: ModelSetting, judge: ModelConfig, backends: Backends) -> Backend:
     """The model to reflect with, under the same budget as the judge. A bare name is a model of the judge's server."""
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith((".yaml", ".yml"))):
+        if (model := load_config(given).model) is None:
+            raise InputError(f"{given} has no top-level `model:`. Add the one to reflect with.")
+        return backends.get(model)
     if isinstance(given, str):
         return backends.get(
             judge if given == judge.model else judge.model_copy(update={"model": given, "prices": None})
         )
-    if isinstance(given, Mapping):
-        return backends.get(parse_config({"model": dict(given)}).model)  # type: ignore[arg-type]
     if not isinstance(given, Backend):
-        raise InputError(f"reflect must be a backend, a model's name or a config's `model:`, not {given!r:.60}.")
+        raise InputError(f"reflect must be a backend, a model's name or a config file, not {given!r:.60}.")
     if backends.budget is None or given.budget is not None:
         return given
     if isinstance(given, APIBackend) and given.prices_for(0) is None:

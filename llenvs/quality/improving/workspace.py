@@ -1,12 +1,11 @@
 """Where the improved config goes, and the folder beside it that lets a run resume."""
 
-import filecmp
 import os
-import shutil
 from pathlib import Path
 
 from llenvs.errors import InputError
 from llenvs.quality.improving.judge_file import Candidate, JudgeFile
+from llenvs.runs.folder import file_digest
 
 
 class Workspace:
@@ -19,7 +18,7 @@ class Workspace:
             raise InputError(f"Cannot write a config as {self.out}. Name a .yaml file with --out.")
         self.folder = self.out.with_suffix(".cache")
         self.judgments, self.spend = self.folder / "judgments.db", self.folder / "spend"
-        self._last_written = self.folder / "written.yaml"
+        self._last_written = self.folder / "written.sha256"
         self._check_replaceable()
 
     def create(self) -> None:
@@ -33,8 +32,7 @@ class Workspace:
         try:
             self.out.unlink(missing_ok=True)
             self._file.write(candidate, self.out)
-            self._last_written.unlink(missing_ok=True)
-            shutil.copy(self.out, self._last_written)
+            self._last_written.write_text(str(file_digest(self.out)))
         except OSError as error:
             raise InputError(f"Cannot write {self.out}: {error.strerror}. Mend that, and run it again.") from None
 
@@ -43,7 +41,7 @@ class Workspace:
             return
         if self.out.samefile(self._file.path):
             raise InputError(f"{self.out} is the config to improve, which is never overwritten. Choose another --out.")
-        if not (self._last_written.is_file() and filecmp.cmp(self.out, self._last_written, shallow=False)):
+        if not (self._last_written.is_file() and self._last_written.read_text() == file_digest(self.out)):
             raise InputError(
                 f"{self.out} exists, and is not as this command left it. Move it, or choose another --out."
             )
