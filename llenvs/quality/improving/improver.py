@@ -79,7 +79,7 @@ def improve(
             a YAML file whose `model:` describes it. Proposals that quote a task or its reference are dropped.
         examples: The most examples to add. One of over 6,000 characters is never chosen.
         judgments: The most judgments in all, with the audit's, those replayed on resuming, and one for each reflection.
-            Rows are sampled to fit. A judgment's retries and its second order do not count apart.
+            Rows are sampled to fit. A judgment counts once, however many calls it takes.
         budget: The most dollars to spend on the judge and the reflecting model, over all runs with this `out`. The
             default is the config's `budget`. The search stops early to leave enough for the final comparison.
         seed: Picks the held-out questions.

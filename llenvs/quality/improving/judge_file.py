@@ -140,7 +140,7 @@ class JudgeFile:
             found[id(section)] = keys, str(section.get("name", "veto" if "vetoes" in keys[-2:] else "judge"))
         names = [each for _, each in found.values()]
         if not names:
-            raise InputError(f"{self.path} has no judge with a `model`. Add the one to improve under `judge:`.")
+            raise InputError(f"{self.path} has no judge with a prompt to improve. Add one under `judge:`.")
         if name is not None:
             check_choice("judge", name, names)
         elif len(set(names)) > 1:
