@@ -213,6 +213,29 @@ def test_a_shared_question_is_read_once(folder, plain, choices):
         assert sum(ids.numel() for ids in seen) < 20
 
 
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2"])
+def test_replies_to_prompts_that_are_mostly_shared_are_generated_in_one_row(kind, tmp_path):
+    plain = Plain(save_tiny_model(tmp_path, kind, **ARCHITECTURES[kind]))
+    prompts = [text for text in PROMPTS if text.startswith(QUESTION)]
+    requests = [ask(text, max_tokens=3 + row) for row, text in enumerate(prompts)]
+    with passes() as seen:
+        replies = together(LocalBackend(tmp_path, batch_tokens=40, cache=False), requests)
+    assert {len(ids) for ids in seen} == {1}
+    assert [reply.text for reply in replies] == [plain.greedy(text, 3 + row) for row, text in enumerate(prompts)]
+
+
+def test_two_prompts_that_take_turns_are_each_read_once(folder, plain):
+    backend = LocalBackend(folder)
+    starts = [f"{letter} {QUESTION * 2}" for letter in "xy"]
+    for start in starts:
+        backend.generate(ask(start, YES_NO))
+    for text in (start + ending for ending in "12" for start in starts):
+        with passes() as seen:
+            found = weights(backend.generate(ask(text, YES_NO)))
+        assert sum(ids.numel() for ids in seen) < 40 < len(starts[0]) / 4
+        assert found == pytest.approx(plain.yes_no(text), abs=1e-3)
+
+
 def test_a_seed_repeats_a_draw_whatever_else_is_in_the_batch(tmp_path):
     backend = LocalBackend(save_tiny_model(tmp_path))
     state = torch.get_rng_state()

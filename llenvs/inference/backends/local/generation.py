@@ -15,7 +15,8 @@ from llenvs.inference.types import Completion
 def generate(model: Model, jobs: list[Job], budget: int, context: int) -> None:
     """Finishes each job as its reply ends, and drops its row from the batch."""
     replies = [_Reply(job, model, context) for job in jobs]
-    logits, cache, mask = model.reader.begin([job.prompt for job in jobs], budget)
+    longest = max(job.request.params.max_tokens for job in jobs)
+    logits, batch = model.reader.begin([job.prompt for job in jobs], budget, longest)
     while True:
         picks = torch.stack([reply.pick(row) for reply, row in zip(replies, logits, strict=True)])
         sound = logits.amax(-1).isfinite()
@@ -25,10 +26,9 @@ def generate(model: Model, jobs: list[Job], budget: int, context: int) -> None:
         if not rows:
             return
         if len(rows) < len(replies):
-            cache.reorder_cache(torch.tensor(rows, device=model.device))
-            replies, picks, mask = [replies[row] for row in rows], picks[rows], mask[rows]
-        mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-        logits, cache = model.reader.extend(picks[:, None], cache, mask)
+            batch.keep(torch.tensor(rows, device=model.device))
+            replies, picks = [replies[row] for row in rows], picks[rows]
+        logits = batch.extend(picks)
 
 
 def not_finite(model: Model) -> BackendError:

@@ -1,8 +1,8 @@
 """Two ways to run many prompts through a network: as a tree that shares their prefixes, or as padded rows."""
 
 import inspect
-import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -11,12 +11,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, DynamicLayer
 
+from llenvs.inference.backends.local.batches import Batch, PackedBatch, PaddedBatch
 from llenvs.inference.backends.local.forward import forward
 from llenvs.inference.backends.local.jobs import Tokens
+from llenvs.inference.backends.local.tree import Tree, drain, select, shared_length
 
 K = TypeVar("K")
 
 _MAX_READS = 256  # Each is a row of logits as wide as the vocabulary.
+_SPARE_RATIO = 4
 
 
 class RowReader:
@@ -46,12 +49,13 @@ class RowReader:
                 ids = self._padded([tokens for tokens, _ in batch], "right")  # No token sees what follows it.
                 yield list(keys), forward(self._network, at_rows, at_columns, input_ids=ids, use_cache=False).logits[0]
 
-    def begin(self, prompts: Sequence[Tokens], budget: int) -> tuple[Tensor, Any, Tensor]:
-        """The logits after each prompt, and the left-padded cache and mask to generate from."""
+    def begin(self, prompts: Sequence[Tokens], budget: int, longest_reply: int) -> tuple[Tensor, Batch]:
+        """The logits after each prompt, and the batch in which to generate the replies."""
         mask = self._mask(prompts)
-        return *self.extend(self._padded(prompts, "left"), None, mask), mask
+        logits, cache = self._extend(self._padded(prompts, "left"), None, mask)
+        return logits, PaddedBatch(self._extend, cache, mask)
 
-    def extend(self, ids: Tensor, cache: Any, mask: Tensor) -> tuple[Tensor, Any]:
+    def _extend(self, ids: Tensor, cache: Any, mask: Tensor) -> tuple[Tensor, Any]:
         """The logits and the cache after `ids`, which `mask` already covers."""
         inputs = {"input_ids": ids, "attention_mask": mask, self._cache_name: cache, "use_cache": True}
         if self._takes_positions:
@@ -79,7 +83,7 @@ class TreeReader(RowReader):
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         self._config = network.config.get_text_config(decoder=True)
-        self._last = _Tree((), [], [])
+        self._last = self._spare = Tree((), [], [])
 
     @staticmethod
     def suits(network: Any) -> bool:
@@ -97,7 +101,26 @@ class TreeReader(RowReader):
         for ends, logits in self._passes(sequences, budget):
             yield [key for key, _ in ends], logits
 
-    def begin(self, prompts: Sequence[Tokens], budget: int) -> tuple[Tensor, Any, Tensor]:
+    def begin(self, prompts: Sequence[Tokens], budget: int, longest_reply: int) -> tuple[Tensor, Batch]:
+        shared = shared_length(min(prompts)[:-1], max(prompts))
+        # In one row, attention also runs over the other replies' tokens. That pays only if most tokens are shared.
+        if len(prompts) > 1 and 2 * shared > max(map(len, prompts)) + longest_reply:
+            return self._begin_packed(prompts, budget, shared)
+        return self._begin_padded(prompts, budget)
+
+    def _begin_packed(self, prompts: Sequence[Tokens], budget: int, shared: int) -> tuple[Tensor, Batch]:
+        logits: list[Tensor] = []
+        pieces: list[list[tuple[Tensor, Tensor]]] = []
+        for ends, pass_logits in self._passes(enumerate(prompts), budget):
+            logits.append(pass_logits)
+            wanted = [slot for row, slots in ends for slot in slots[shared if row else 0 :]]
+            pieces.append(list(select(self._last.layers, wanted)))
+        layers = zip(*map(drain, pieces), strict=True)
+        cache = DynamicCache(tuple(torch.cat(each, 2) for each in zip(*layer, strict=True)) for layer in layers)
+        step = partial(self._forward, cache)
+        return torch.cat(logits), PackedBatch(step, shared, list(map(len, prompts)), self._network.device)
+
+    def _begin_padded(self, prompts: Sequence[Tokens], budget: int) -> tuple[Tensor, Batch]:
         mask = self._mask(prompts)
         logits: list[Tensor] = []
         layers: list[list[Tensor]] = []
@@ -108,14 +131,14 @@ class TreeReader(RowReader):
                 for layer in self._last.layers
             ]
             for row, slots in ends:
-                for padded, (keys, values) in zip(layers, _select(self._last.layers, slots), strict=True):
+                for padded, (keys, values) in zip(layers, select(self._last.layers, slots), strict=True):
                     padded[0][row, :, -len(slots) :], padded[1][row, :, -len(slots) :] = keys[0], values[0]
-        return torch.cat(logits), DynamicCache(map(tuple, _drain(layers))), mask
+        return torch.cat(logits), PaddedBatch(self._extend, DynamicCache(map(tuple, drain(layers))), mask)
 
     def _passes(
         self, sequences: Iterable[tuple[K, Tokens]], budget: int
     ) -> Iterator[tuple[list[tuple[K, list[int]]], Tensor]]:
-        tree: _Tree | None = None
+        tree: Tree | None = None
         ends: list[tuple[K, list[int]]] = []
         for key, tokens in sequences:
             while True:
@@ -133,96 +156,55 @@ class TreeReader(RowReader):
         if tree:
             yield ends, self._run(tree, ends)
 
-    def _resume(self, tokens: Tokens) -> "_Tree":
-        """A new tree that starts with what the last pass computed of `tokens`. The rest of that pass is freed."""
-        last, self._last = self._last, _Tree((), [], [])
-        return last.stem_for(tokens)
+    def _resume(self, tokens: Tokens) -> Tree:
+        """A new tree that starts with what is already computed of `tokens`.
 
-    def _run(self, tree: "_Tree", ends: list[tuple[K, list[int]]]) -> Tensor:
-        device, cache = self._network.device, DynamicCache(_drain(tree.layers))
+        The last pass is freed, unless `tokens` has little in common with it. It then becomes the spare, so that two
+        prompts that take turns, such as a policy's and a judge's, are each computed once.
+        """
+        if self._spare.shared(tokens) > self._last.shared(tokens):
+            self._last, self._spare = self._spare, self._last
+        last, self._last = self._last, Tree((), [], [])
+        if _SPARE_RATIO * last.shared(tokens) >= len(last.path):
+            return last.stem_for(tokens, drain(last.layers))
+        self._spare = last.stem_for((*last.path, -1), drain(last.layers))
+        return self._spare.stem_for(tokens, self._spare.layers)
+
+    def _run(self, tree: Tree, ends: list[tuple[K, list[int]]]) -> Tensor:
+        device, cache = self._network.device, DynamicCache(drain(tree.layers))
         columns = [slots[-1] - tree.past for _, slots in ends] or [0]
-        positions = torch.tensor(tree.positions, device=device)
+        ids, positions = torch.tensor(tree.ids, device=device), torch.tensor(tree.positions, device=device)
+        logits = self._forward(cache, ids, positions, tree.ancestry(device), columns)
+        tree.layers = [(keys, values) for keys, values, _ in cache]
+        self._last = tree
+        return logits
+
+    def _forward(
+        self, cache: Any, ids: Tensor, positions: Tensor, visible: Tensor, columns: Sequence[int] | None = None
+    ) -> Tensor:
+        """Add `ids` to the one row in `cache`, and return the logits after those at `columns`, or after each."""
+        columns = columns or range(len(ids))
         output = forward(
             self._network,
             [0] * len(columns),
             columns,
-            input_ids=torch.tensor([tree.ids], device=device),
-            position_ids=positions[None, tree.past :],
-            attention_mask=self._tree_mask(tree, positions),
+            input_ids=ids[None],
+            position_ids=positions[None, -len(ids) :],
+            attention_mask=self._tree_mask(visible, positions),
             use_cache=True,
             **{self._cache_name: cache},
         )
-        tree.layers = [(keys, values) for keys, values, _ in cache]
-        self._last = tree
         logits: Tensor = output.logits[0]
         return logits
 
-    def _tree_mask(self, tree: "_Tree", positions: Tensor) -> Tensor | dict[str, Tensor]:
+    def _tree_mask(self, visible: Tensor, positions: Tensor) -> Tensor | dict[str, Tensor]:
         def additive(visible: Tensor) -> Tensor:
             zero = torch.zeros((), dtype=self._network.dtype, device=visible.device)
             return torch.where(visible, zero, torch.finfo(zero.dtype).min)[None, None]
 
-        visible = tree.ancestry(positions.device)
         kinds = set(getattr(self._config, "layer_types", None) or ())
         window = getattr(self._config, "sliding_window", None)
         if not window or kinds == {"full_attention"}:
             return additive(visible)
-        near = additive(visible & (positions > positions[tree.past :, None] - window))
+        near = additive(visible & (positions > positions[-len(visible) :, None] - window))
         return {"full_attention": additive(visible), "sliding_attention": near} if len(kinds) > 1 else near
-
-
-class _Tree:
-    """The tokens of one pass. A slot is a place in the row: first the `past` ones already cached, then `ids`."""
-
-    def __init__(self, path: Tokens, slots: list[int], layers: list[tuple[Tensor, Tensor]]) -> None:
-        self.path, self.slots = path, slots
-        """The latest sequence, and where each of its tokens lies."""
-        self.layers = layers
-        self.past = len(path)
-        self.ids: list[int] = []
-        self.positions = list(range(self.past))
-        self._subtree_ends = [sys.maxsize] * self.past
-
-    def stem_for(self, tokens: Tokens) -> "_Tree":
-        """A new tree that takes over what this one has computed of `tokens`."""
-        shared = self._shared(tokens)
-        layers = list(_select(_drain(self.layers), self.slots[:shared])) if shared else []
-        return _Tree(tokens[:shared], list(range(shared)), layers)
-
-    def grow(self, tokens: Tokens, room: int) -> bool:
-        """Adds up to `room` tokens, and says whether that was all of them."""
-        shared = self._shared(tokens)
-        self.path = tokens[: shared + room]
-        start, count = len(self.positions), len(self.path) - shared
-        for slot in self.slots[shared:]:
-            self._subtree_ends[slot] = start
-        self._subtree_ends += [sys.maxsize] * count
-        self.slots = [*self.slots[:shared], *range(start, start + count)]
-        self.ids += self.path[shared:]
-        self.positions += range(shared, len(self.path))
-        return len(self.path) == len(tokens)
-
-    def ancestry(self, device: torch.device) -> Tensor:
-        """For each new token, the slots that it may attend to. The layout is depth first, so a subtree is one range."""
-        slots = torch.arange(len(self.positions), device=device)
-        new = slots[self.past :, None]
-        return (slots <= new) & (new < torch.tensor(self._subtree_ends, device=device))
-
-    def _shared(self, tokens: Tokens) -> int:
-        """Never the last token, whose logits are wanted."""
-        most = min(len(self.path), len(tokens) - 1)
-        return next((index for index in range(most) if self.path[index] != tokens[index]), most)
-
-
-def _select(layers: Iterable[tuple[Tensor, Tensor]], slots: list[int]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each layer's keys and values at `slots`."""
-    index = torch.tensor(slots)
-    for keys, values in layers:
-        index = index.to(keys.device)
-        yield keys.index_select(2, index), values.index_select(2, index)
-
-
-def _drain(layers: list[K]) -> Iterator[K]:
-    """Empty the list one layer at a time, so that copying a cache does not double its memory."""
-    while layers:
-        yield layers.pop(0)
