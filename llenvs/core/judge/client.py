@@ -49,6 +49,8 @@ class VerdictFormat(Generic[V]):
     json_schema: Mapping[str, Any] | None = None
     alone: "VerdictFormat[V] | None" = None
     """The format of that second request, if it differs."""
+    reads_cut_off: bool = False
+    """Whether `read` also takes a reply that was cut off, which is otherwise asked for again with more room."""
 
 
 class Fault(IntEnum):
@@ -197,7 +199,7 @@ class VerdictClient:
                 else:
                     raise
             else:
-                if reply.finish_reason != "length":
+                if reply.finish_reason != "length" or format.reads_cut_off:
                     if cut_off is not None:
                         self._note_need(tokens)
                     return reply
@@ -223,7 +225,7 @@ class VerdictClient:
         try:
             if reply.finish_reason == "refusal":
                 raise RefusedError(f"The provider refused to judge this response. {reply.text[:200]}".strip())
-            if reply.finish_reason == "stop":
+            if reply.finish_reason == "stop" or format.reads_cut_off:
                 answer.verdict, problem = _read(format, reply)
                 answer.error = problem
             return reply

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, Literal
 
 from llenvs.core.inputs import Question, Response
-from llenvs.core.judge.client import VerdictFormat
+from llenvs.core.judge.client import Answer, VerdictFormat
+from llenvs.core.judge.embedded import EmbeddedMatcher, is_embedded, short_references
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.builtin import VerdictStyle, verdict_request
 from llenvs.core.judge.prompts.prompt import Prompt
@@ -22,6 +23,7 @@ from llenvs.errors import InputError, check_choice
 from llenvs.inference.backend import Backend
 from llenvs.inference.types import Completion
 from llenvs.runtime.context import CallContext
+from llenvs.runtime.warnings import LimitedWarning
 
 
 class JudgeReward(ModelJudge):
@@ -45,6 +47,11 @@ class JudgeReward(ModelJudge):
     9 or below needs no such guess.
 
     The metadata also has `raw_score`, the verdict as it was read, with `judge_prompt` and `judge_response`.
+
+    With `LocalBackend()`'s own model, `correctness` and `reference_match` judge a short reference in two calls,
+    whatever `scoring` is. The model quotes the response's final answer (`metadata["quoted_answer"]`), and then compares
+    the quote with the reference. The reward is the calibrated probability that they are the same, and a `calibration`
+    of your own maps that reward. A `system_prompt`, `examples`, `score_extractor` or JSON verdict turns this off.
 
     Args:
         template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`.
@@ -87,6 +94,13 @@ class JudgeReward(ModelJudge):
             self.view = "answer"  # It asks about nothing else, and would credit the agent with a tool's result.
         self._choices = verdict_choices(self.score_range, self.template.yes_no) if scoring == "expected" else {}
         self._format = self._verdict_format()
+        self._embedded = is_embedded(backend)
+        matches = self._prompter.built_in and self._prompter.built_in.name in ("correctness", "reference_match")
+        customized = score_extractor or system_prompt is not None or examples or verdict_format == "json"
+        self._matcher = (
+            EmbeddedMatcher(self.client, self.score_range) if self._embedded and matches and not customized else None
+        )
+        self._warn_of_text = LimitedWarning()
 
     def _verdict_format(self) -> VerdictFormat[float | Distribution]:
         scale, yes_no, again = self.score_range, self.template.yes_no, "Now give your verdict alone."
@@ -121,13 +135,23 @@ class JudgeReward(ModelJudge):
         needs_an_answer = built_in and built_in.needs_an_answer and self.view != "actions" and is_answer
         if needs_an_answer and _says_nothing(spoken(action, self.thinking == "show"), reference):
             return self._no_answer(self._metadata(self.template.name))
+        if self._matcher and (self.view == "answer" or is_lone_turn(action)) and (short := short_references(state)):
+            answer, metadata = await self._matcher.match(self._render(action), short, context)
+            return self._signal(state, answer.calls[0]["prompt"], answer, metadata)
+        if self._embedded and self.scoring == "text":
+            self._warn_of_text(
+                f"The embedded model is poor at writing scores. Give {self.name!r} scoring='expected', or use the "
+                "default prompt on tasks with a short reference, and check it with `llenvs audit`."
+            )
         prompt = self._prompter.prompt(state, self._render(action))
         return await self._score(state, prompt, partial(self._prompter.control, state), context)
 
     async def _score(self, state: State, prompt: Prompt, control: Callable[[], Prompt], context: CallContext) -> Signal:
-        answer = await self.client.ask(prompt, self._format, context, control)
+        return self._signal(state, prompt.text, await self.client.ask(prompt, self._format, context, control), {})
+
+    def _signal(self, state: State, prompt: str, answer: Answer[Any], extra: Mapping[str, Any]) -> Signal:
         metadata = self._metadata(self.template.name, answer.calls)
-        metadata["judge_prompt"], metadata["judge_response"] = prompt.text, answer.text
+        metadata.update(extra, judge_prompt=prompt, judge_response=answer.text)
         if self._prompter.uses_reference and state.reference is None:
             metadata["reference_missing"] = True
         if (verdict := answer.verdict) is None:

@@ -15,6 +15,8 @@ from llenvs.runtime.bridge import PerProcess
 if TYPE_CHECKING:
     from llenvs.inference.backends.local.worker import Worker
 
+EMBEDDED_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
 
 class LocalBackend(Backend):
     """Runs `model`, a Hugging Face name or a folder, on CPU or CUDA. It loads at the first request.
@@ -30,7 +32,7 @@ class LocalBackend(Backend):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        model: str | os.PathLike[str] = EMBEDDED_MODEL,
         *,
         device: Any = None,
         dtype: Any = None,
