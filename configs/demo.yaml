@@ -1,9 +1,10 @@
-# No key and no server: one small embedded model answers the tasks, and then judges the answers.
+# No key and no server: one small embedded model answers the tasks in its own words, and then judges the answers.
+# `correctness` is the exact checker, which misses some right answers for their wording. The judge reads them.
 model: &embedded
   backend: local
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 inference: {max_tokens: 48}
-system_prompt: Reply with one sentence, which begins "The answer is".
+system_prompt: Reply with one short sentence.
 
 judge:
   model: *embedded
@@ -11,4 +12,4 @@ judge:
   scoring: expected
 
 environments:
-  - {name: products, size: 10, seed: 42, min_digits: 1, max_digits: 3}
+  - {name: demo_tasks.jsonl, adapter: huggingface}
