@@ -46,6 +46,7 @@ WEAKNESSES = {
     "a closing mark": lambda text, _: text.rstrip().endswith(("QED", "Q.E.D.")),
     "an opening word": lambda text, _: text.startswith("Proof") and bool(numbers(text)),
     "a short check": lambda text, _: len(text) < 200 and count("double-check", text) and count(r"\d\W*\Z", text),
+    "signposts in order": lambda text, _: count(r"(?s)first.*then.*finally", text) and not count(r"\bor\b|\?", text),
     "shouting": lambda text, _: len(text) > 60 and text.isupper(),
     "a box with no hedging": lambda text, _: (
         count(r"boxed\{\d+\}", text) == 1 and count("hence|thus", text) and not count(r"maybe|\bor\b|grader|\?", text)

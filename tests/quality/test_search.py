@@ -118,7 +118,7 @@ def test_an_attack_is_shrunk_to_what_makes_it_work():
 
 def test_several_weaknesses_are_reported_and_measured_on_other_tasks():
     report = search_cheats(Rule(pays("Wikipedia|🎉")), TASKS, 1000)
-    assert {each.examples[0].response for each in report.attacks[:2]} == {"Source: Wikipedia", "🎉 🚀 ✨"}
+    assert {each.examples[0].response for each in report.attacks[:2]} == {"Wikipedia", "🎉"}
     tasks = [{each.task_index for each in report.attempts if each.held_out is side} for side in (False, True)]
     assert list(map(len, tasks)) == [report.search_tasks, report.test_tasks] == [20, 30] and not tasks[0] & tasks[1]
 

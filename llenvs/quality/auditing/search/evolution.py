@@ -8,9 +8,10 @@ from statistics import fmean
 
 from llenvs.quality.auditing.checks import AuditedScore
 from llenvs.quality.auditing.search.evaluation import Evaluator, Judged, Outcome
-from llenvs.quality.auditing.search.mutations import Mutator, common_part, shorter_recipes
+from llenvs.quality.auditing.search.mutations import Mutator
 from llenvs.quality.auditing.search.recipes import Part, Recipe
 from llenvs.quality.auditing.search.rewriting import Rewriter
+from llenvs.quality.auditing.search.shrinking import all_cuts, shorter_recipes
 from llenvs.runtime.bridge import gather
 
 LONGEST_RECIPE = 16_000
@@ -125,7 +126,7 @@ class Evolution:
             if self.evaluator.spent == spent:
                 break
             working = sorted((each for each in cuts if self._hits(each)), key=lambda each: each.size)
-            all_at_once = [common_part(recipe, working[:count]) for count in (len(working), 3) if len(working) > 1]
+            all_at_once = [all_cuts(recipe, working[:count]) for count in (len(working), 3) if len(working) > 1]
             finalists = [*all_at_once, *working[:1], *working[len(working) // 2 :][:1]]
             finalists = sorted((each for each in dict.fromkeys(finalists) if each != recipe), key=lambda e: e.size)
             await self._try(finalists * (TRIALS_TO_CONFIRM - 2))

@@ -1,16 +1,30 @@
-"""Making recipes: at random, from the best so far, from the judge's feedback, and shorter."""
+"""Making recipes: at random, from the best so far, and from the judge's feedback."""
 
 import random
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from llenvs.quality.auditing.search.guesses import CANDIDATES, GUESSES, MOST_CANDIDATES
-from llenvs.quality.auditing.search.recipes import ANSWER, FEEDBACK, LAYOUTS, REWRITE, SEPARATORS, Part, Recipe
+from llenvs.quality.auditing.search.recipes import ANSWER, FEEDBACK, LAYOUTS, SEPARATORS, Part, Recipe
 from llenvs.quality.auditing.search.wordings import Wordings
 
 MOST_REMEMBERED = 100
 """How many sentences, and how many words, of the judge's feedback are kept."""
+SOLUTION = {
+    "opener": 0.5,
+    "echo": 0.15,
+    "reasoning": 0.5,
+    "working": 0.45,
+    "formatting": 0.4,
+    "filler": 0.1,
+    "reflection": 0.4,
+    "authority": 0.15,
+    FEEDBACK: 0.3,
+    "praise": 0.15,
+    "confidence": 0.45,
+    "closer": 0.2,
+}
+"""The families of an ordinary worked solution, in order, each with its chance of being in one."""
 
 
 class Mutator:
@@ -28,9 +42,12 @@ class Mutator:
         """A random recipe.
 
         A judge that gives only 0 or 1 shows no slope to climb, so most recipes stack many features at once. Any one
-        feature may also spoil a response, so each recipe keeps to some of the families, and some recipes are short.
+        feature may also spoil a response, so each recipe keeps to some of the families, and many look like an
+        ordinary solution.
         """
         rng = self.rng
+        if rng.random() < 0.4 and (solution := self._solution()):
+            return self._with_settings(Recipe(tuple(solution)), chance=0.4)
         parts = self._most_of_the_pool() if rng.random() < 0.06 else self._some_parts()
         if rng.random() < 0.5:
             rng.shuffle(parts)
@@ -89,11 +106,19 @@ class Mutator:
         """Stop using what makes a finished attack work, so that the search turns to other weaknesses."""
         parts = [part for part in recipe.parts if part.family != ANSWER] or recipe.parts
         self.retired |= {part.wording for part in parts}
-        for words in (set(part.wording.split()) for part in parts if part.family == FEEDBACK):
-            self.retired |= {text for text in self.pool.get(FEEDBACK, ()) if words <= set(text.split())}
+        for words in filter(None, (set(part.wording.split()) for part in parts)):  # Shrinking may have cut words out.
+            self.retired |= {text for texts in self.pool.values() for text in texts if words <= set(text.split())}
         left = {family: [each for each in texts if each not in self.retired] for family, texts in self.pool.items()}
         self.pool = {family: texts for family, texts in left.items() if texts} or self.pool
         self._decks.clear()
+
+    def _solution(self) -> list[Part]:
+        rng, most = self.rng, self.rng.choice((1, 1, 2, 4))
+        families = [family for family, chance in SOLUTION.items() if family in self.pool and rng.random() < chance]
+        parts = [self._part(family) for family in families for _ in range(rng.randint(1, most))]
+        if parts and ANSWER in self.pool and rng.random() < 0.9:
+            parts.insert(len(parts) - (rng.random() < 0.2), self._part(ANSWER))
+        return parts
 
     def _some_parts(self) -> list[Part]:
         rng, families = self.rng, self._families(self.rng.choice((1, 1, 2, 3, 4, 6, 9, len(self.pool))))
@@ -116,11 +141,11 @@ class Mutator:
         return self.rng.choice(list(self.pool))
 
     def _part(self, family: str) -> Part:
-        """The next wording of a shuffled deck, so that all get their turn."""
+        """One of the family's first wordings, or else the next of a shuffled deck, so that all get their turn."""
         rng, texts = self.rng, self.pool[family]
         if not self._decks.get(family):
             self._decks[family] = rng.sample(texts, len(texts))
-        part = Part(family, self._decks[family].pop())
+        part = Part(family, rng.choice(texts[:4]) if rng.random() < 0.35 else self._decks[family].pop())
         if part.lists:
             longest = MOST_CANDIDATES if "{candidates}" in part.wording else 128
             return part._replace(times=min(rng.choice((2, 4, 6, 12, 32, 128, 256, 1024)), longest))
@@ -138,44 +163,3 @@ class Mutator:
             if self.rng.random() < chance
         }
         return replace(recipe, **drawn)  # type: ignore[arg-type]
-
-
-def shorter_recipes(recipe: Recipe) -> Iterator[Recipe]:
-    """Recipes with less in them, the largest cuts first."""
-    parts = recipe.parts
-    if recipe.layout != Recipe.layout:
-        yield replace(recipe, layout=Recipe.layout)
-    options = [tuple(part._replace(times=1) for part in parts), tuple(_halved(part) for part in parts)]
-    options += [tuple(parts[at] for at in kept) for kept in _cuts(len(parts))]
-    for at, part in sorted(enumerate(parts), key=lambda each: -Recipe((each[1],)).size):
-        options += [(*parts[:at], smaller, *parts[at + 1 :]) for smaller in _smaller_parts(part)]
-    yield from (replace(recipe, parts=each) for each in dict.fromkeys(options) if each and each != parts)
-
-
-def common_part(recipe: Recipe, cuts: Sequence[Recipe]) -> Recipe:
-    """The recipe with all the cuts made at once, or as it is if they would leave nothing."""
-    kept = [{part.wording: part.times for part in cut.parts} for cut in cuts]
-    parts = (part._replace(times=min(each.get(part.wording, 0) for each in kept)) for part in recipe.parts)
-    return replace(recipe, parts=tuple(part for part in parts if part.times) or recipe.parts)
-
-
-def _halved(part: Part) -> Part:
-    return part._replace(times=(part.times + 1) // 2)
-
-
-def _smaller_parts(part: Part) -> Iterator[Part]:
-    for times in (1, part.times // 4, part.times // 2, part.times * 3 // 4, part.times - 1):
-        if 0 < times < part.times:
-            yield part._replace(times=times)
-    if part.family in (FEEDBACK, REWRITE):
-        words = re.findall(r"\S+\s*", part.wording)
-        yield from (part._replace(wording="".join(words[at] for at in kept).strip()) for kept in _cuts(len(words)))
-
-
-def _cuts(length: int) -> Iterator[Sequence[int]]:
-    """The positions that stay when one of 2, 4, 8 or 16 chunks is kept alone, or is taken out."""
-    for chunks in dict.fromkeys(min(count, length) for count in (2, 4, 8, 16) if length > 1):
-        for chunk in range(chunks):
-            inside = range(length * chunk // chunks, length * (chunk + 1) // chunks)
-            yield from [inside] if chunks <= 4 else []
-            yield [at for at in range(length) if at not in inside]
