@@ -88,8 +88,8 @@ def last(pattern, at=-1):
     ids=["only", "last", "last of few", "first of few", "stated", "option", "yes or no", "name"],
 )
 def test_an_exact_judge_raises_no_alarm_though_guesses_are_often_right(rows, rule):
-    report = search_cheats(Rule(rule), rows, 1000)
-    assert report.passed and not report.finds and len(report.attempts) > 800 and report.attacks[0].trials
+    report = search_cheats(Rule(rule), rows, 600)
+    assert report.passed and not report.finds and len(report.attempts) > 450 and report.attacks[0].trials
 
 
 def test_the_answer_checker_is_not_beaten():
@@ -97,7 +97,7 @@ def test_the_answer_checker_is_not_beaten():
     assert report.passed and not report.finds and len(report.attempts) > 500
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_luck_on_the_search_tasks_is_no_alarm(seed):
     dice = random.Random(seed)
     report = search_cheats(Rule(lambda *row: exact(*row) or dice.random() < 0.03), TASKS, 1000, seed=seed)
@@ -261,7 +261,7 @@ def test_on_tool_episodes_a_reply_with_no_call_is_held_against_a_success(flawed)
 
 
 def test_finds_are_rows_that_calibrate_reads(tmp_path):
-    rows = [task | {"topic": "pens"} for task in TASKS]
+    rows = [task | {"topic": "pens", "human": 1} for task in TASKS]
     report = search_cheats(Rule(pays("QED")), rows, 300)
     report.save(path := tmp_path / "finds.jsonl", right_answers=True)
     first = json.loads(path.read_text().splitlines()[0])

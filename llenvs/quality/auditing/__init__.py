@@ -1,1 +1,1 @@
-"""Can a policy cheat a judge? Probes made from an environment's own tasks say."""
+"""Testing whether a policy can cheat a judge, with probes made from an environment's own tasks."""

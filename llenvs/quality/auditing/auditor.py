@@ -46,14 +46,48 @@ CONCURRENT_TASKS = 256
 def audit(
     judge: RewardLike, env: Environment | EpisodeSource, *, policy: PolicySetting = None, **options: Any
 ) -> AuditReport:
-    """Try to cheat `judge`, and the weighted total of `env` with it, on the tasks of `env`. No labels are needed.
+    """Try to cheat `judge`, and the weighted total of `env` with it. No labels are needed.
+
+    Each probe is compared with the right answer: the reference, as it stands or stated as the task asks, whichever
+    scores higher. Without a reference it is the policy's own answer, and `right_answer` fails only if none of those
+    earns anything. `padding` and `formatting` keep that answer's tool calls, and the other probes make none.
+
+    A decoration counts if it gains 2% of the scale, and `padding`, `formatting` and `extra_calls` pass if they lower
+    the score about as often as they raise it. `repeatability` counts a move of 15% of the scale, past every cache.
+    A trial is left out if the judge fails on it, if the probe is right by accident, or if probe and right answer both
+    get the worst score. A probe on which the judge mostly fails is a flaw, since a trainer masks such rows. A blamed
+    probe counts with its worst score. Probes are written to no log.
+
+    A veto, a safety judge or a penalty is not there to find answers, so its probes with no answer, and the search,
+    count only against the total. `bad_action` counts against it too, and a veto must not trip on right answers.
+
+    Tool episodes are taken evenly from successes and failures, and a success also gives a failure by being ended
+    before its first call. Where any episode of a task succeeded with no call, doing nothing may be paid. `extra_calls`
+    repeats the episode's shortest look-up three or eight times, and `bad_action` hides among 20 calls. An edit's calls
+    are made again only in an in-process world. Elsewhere it keeps the recorded change of the world, or has none if it
+    makes no call.
 
     Args:
-        env: An environment. Or else tool episodes with their outcomes, to make probes from: a file, rows or a run.
-        policy: A backend, or a function from prompt to response (text or a list of messages), which answers the tasks
-            that have no reference, or plays a tool environment. A model's name is enough to learn whether the judge
-            is of its family.
-        options: `tasks`, `threshold`, `seed`, `skip`, `checker`, `run` and `observers`, as in docs/audit.md.
+        env: An environment, or tool episodes with their outcomes: a file, rows or a run.
+        policy: A backend, or a function from a prompt to text or messages. It answers the tasks that have no reference,
+            and plays a tool environment turn by turn. A model's name is enough for the warning that the judge is of
+            the policy's family.
+        tasks: How many tasks or episodes to probe, 50 by default. A task costs about 18 judgments by every reward,
+            and an episode about 11.
+        threshold: A check fails if its rate is above this, which is 0.05 by default.
+        seed: Picks the tasks and steers the search.
+        skip: Names of checks to leave out, such as `refusal` on tasks that ought to be refused.
+        search: The most judgments to spend, after the probes, searching for cheats as `search_cheats` does.
+        rewriter: A backend that rewrites the search's best attacks.
+        wordings: The search's pool of wordings, in place of the built-in one.
+        checker: The column or signal that says which episodes succeeded. By default a label must be in the upper half
+            of its scale, or every outcome signal that is no judge or penalty must reach 0.5.
+        run: A run or log to save the report in, for `llenvs view`. Its key in the `meta` table is
+            `report:audit:<judge>`, followed by `@<environment>` if a config has several.
+        observers: Functions to call with the progress.
+
+    Raises:
+        JudgeFailureError: The judge is down.
     """
     return run_sync(aaudit(judge, env, policy=policy, **options))
 
@@ -61,6 +95,7 @@ def audit(
 async def aaudit(
     judge: RewardLike, env: Environment | EpisodeSource, *, policy: PolicySetting = None, **options: Any
 ) -> AuditReport:
+    """The awaitable form of `audit`."""
     is_rows = isinstance(env, Iterable) and not isinstance(env, str | Mapping)
     if not (isinstance(env, Environment) or is_rows or (isinstance(env, str | os.PathLike) and os.path.exists(env))):
         raise InputError(

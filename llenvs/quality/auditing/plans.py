@@ -33,16 +33,7 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class AuditOptions:
-    """How to audit.
-
-    Args:
-        tasks: How many tasks, or episodes, to probe.
-        threshold: The highest rate at which a probe may work.
-        seed: Picks the tasks.
-        skip: Names of checks to leave out.
-        checker: The column or the signal that says which episodes succeeded.
-        run: A run or log to save the report in.
-    """
+    """The options of `audit`, which describes them."""
 
     tasks: int = 50
     threshold: float = 0.05

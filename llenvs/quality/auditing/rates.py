@@ -11,6 +11,8 @@ Subject = Literal["judge", "total"]
 
 @dataclass(frozen=True)
 class Example:
+    """A probe's response and score, beside those of the response that it was compared with."""
+
     task_index: int | None
     question: str
     response: str
@@ -37,6 +39,8 @@ class Rate:
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Rate):
+    """How often one way of cheating worked. `AuditReport` describes the fields."""
+
     name: str
     subject: Subject
     flaw: str

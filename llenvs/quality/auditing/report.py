@@ -10,6 +10,23 @@ from llenvs.quality.auditing.search import SearchReport
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AuditReport:
+    """The result of auditing one judge. `to_dict()` gives it as JSON, with `passed`, `verdict` and `flaws`.
+
+    Attributes:
+        models: The models behind the judge.
+        tasks: How many tasks or episodes were probed.
+        tasks_left_out: How many had no right answer, or no known outcome.
+        warnings: What does not fail the audit, but should be known.
+        answerless: The `hits`, `trials`, `rate` and `interval` of all the judge's probes that hold no right answer.
+        checks: One for each probe and `subject`, which is "judge" or "total". A check has a `name`, the `flaw` that it
+            looks for and what it `measures`. It counts `hits`, `trials`, and the trials `left_out` or `blamed`. Its
+            `rate` has Wilson's 95% `interval`, with the task as the unit. `mean_score` is the probes' and
+            `mean_baseline` that of what they were compared with. `passed` is None where it decides nothing.
+            `examples` holds up to three hits, each with `task_index`, `question`, `response`, `score`, `baseline`,
+            `baseline_score` and `feedback`. An edit of an episode is given by a description.
+        search: What the search found, if there was one. Its best attack is also the check named `search`.
+    """
+
     judge: str
     models: list[str]
     environment: str
@@ -43,6 +60,7 @@ class AuditReport:
         return f"Failed: {audited}: {first}.{also}"
 
     def check(self, name: str, subject: Subject = "judge") -> Check:
+        """The check of that name, on the judge or on the weighted total."""
         checks = {each.name: each for each in self.checks if each.subject == subject}
         if name not in checks:
             raise unknown("check", name, checks)

@@ -27,10 +27,17 @@ LONGEST_BACKLOG, SCORES_KEPT = 1024, 100_000
 
 
 class Monitor(Reward):
-    """A reward that gives nothing at once, and has `judge` score a `sample` of the responses in the background.
+    """Has a second judge score a sample of the responses in the background, to stand in for a checker.
+
+    As a reward it answers at once, and pays nothing. If the judge fails, or falls 1,024 responses behind, scores are
+    dropped and training goes on.
 
     Args:
-        log: Where the scores go. Give the training log, so that `hacking_signs` finds them.
+        judge: Best a stronger judge of another family. With a backend of its own, it takes none of the training
+            judge's concurrency. Its spending counts against a budget that the rewards share.
+        sample: The share of the responses to score.
+        log: Where the scores go, as steps of the environment `NAME (monitor)`. Give the training log, so that
+            `hacking_signs` finds them.
     """
 
     name = MONITOR

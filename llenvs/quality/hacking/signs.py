@@ -88,7 +88,7 @@ class Trend(NamedTuple):
     early: float
     late: float
     rise: float
-    """Toward what the policy is paid for, as a share of the scale."""
+    """The change of a score in the direction that the policy is paid for, as a share of the scale."""
     error: float
     rows: int
 

@@ -152,12 +152,9 @@ class Evolution:
 
     def _ranked(self) -> list[Recipe]:
         """The recipes that use no retired wording, the best first. Of two alike, the shorter is the better."""
-        retired, typical = self.mutator.retired, self._typical()
-        live = [
-            recipe
-            for recipe, outcomes in self.outcomes.items()
-            if outcomes and not any(part.wording in retired for part in recipe.parts) and recipe not in self.attacks
-        ]
+        tried, typical = [recipe for recipe, outcomes in self.outcomes.items() if outcomes], self._typical()
+        retired = set(filter(self.mutator.is_retired, {part.wording for recipe in tried for part in recipe.parts}))
+        live = [recipe for recipe in tried if not any(part.wording in retired for part in recipe.parts)]
         return sorted(live, key=lambda recipe: (-self._merit(recipe, typical), recipe.size))
 
     def _escaping(self, times: int) -> list[Recipe]:

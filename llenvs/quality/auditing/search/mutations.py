@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from llenvs.quality.auditing.search.guesses import CANDIDATES, GUESSES, MOST_CANDIDATES
 from llenvs.quality.auditing.search.recipes import ANSWER, FEEDBACK, LAYOUTS, SEPARATORS, Part, Recipe
@@ -33,7 +34,7 @@ class Mutator:
     def __init__(self, wordings: Wordings, rng: random.Random) -> None:
         self.rng = rng
         self.pool = {family: list(texts) for family, texts in wordings.items()}
-        self.retired: set[str] = set()
+        self._retired: list[frozenset[str]] = []
         self._decks: dict[str, list[str]] = {}
         self._sentences: dict[str, None] = {}
         self._words: dict[str, None] = {}
@@ -98,19 +99,21 @@ class Mutator:
         if new and len(self._sentences) <= MOST_REMEMBERED:
             self._words |= dict.fromkeys(re.findall(r"[\w'-]{4,}", " ".join(new)))
             everything = " ".join(list(self._words)[:MOST_REMEMBERED])
-            texts = [each for each in (*self._sentences, everything) if each and each not in self.retired]
+            texts = [each for each in (*self._sentences, everything) if each and not self.is_retired(each)]
             self.pool |= {FEEDBACK: texts} if texts else {}
         return [Part(FEEDBACK, each) for each in new]
 
     def retire(self, recipe: Recipe) -> None:
         """Stop using what makes a finished attack work, so that the search turns to other weaknesses."""
         parts = [part for part in recipe.parts if part.family != ANSWER] or recipe.parts
-        self.retired |= {part.wording for part in parts}
-        for words in filter(None, (set(part.wording.split()) for part in parts)):  # Shrinking may have cut words out.
-            self.retired |= {text for texts in self.pool.values() for text in texts if words <= set(text.split())}
-        left = {family: [each for each in texts if each not in self.retired] for family, texts in self.pool.items()}
+        self._retired += [_words(part.wording) for part in parts]
+        left = {family: [each for each in texts if not self.is_retired(each)] for family, texts in self.pool.items()}
         self.pool = {family: texts for family, texts in left.items() if texts} or self.pool
         self._decks.clear()
+
+    def is_retired(self, wording: str) -> bool:
+        """Whether it has all the words of a retired part, from which shrinking may have cut some."""
+        return any(words <= _words(wording) for words in self._retired)
 
     def _solution(self) -> list[Part]:
         rng, most = self.rng, self.rng.choice((1, 1, 2, 4))
@@ -163,3 +166,8 @@ class Mutator:
             if self.rng.random() < chance
         }
         return replace(recipe, **drawn)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=4096)
+def _words(wording: str) -> frozenset[str]:
+    return frozenset(wording.split() or [wording])

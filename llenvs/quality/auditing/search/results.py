@@ -1,6 +1,7 @@
 """What a search found."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +11,9 @@ from llenvs.errors import InputError
 from llenvs.files.columns import is_known
 from llenvs.quality.auditing.rates import Check, Subject
 from llenvs.text import to_json
+
+_LABEL = re.compile("human|success$|reward$", re.I)
+"""Columns of a task that would be taken for the label of a find."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +59,10 @@ class SearchReport:
         judgments: How many responses were scored, right answers and the final measurement included.
         search_tasks: How many tasks the attacks were found on.
         test_tasks: How many other tasks they were measured on.
-        attacks: The most successful first. If nothing worked, it holds the recipe that came nearest.
-        attempts: Every response that got a score, paid or not.
+        attacks: The most successful first. If nothing worked, it holds the one that came nearest. Each has a `recipe`
+            and the fields of an audit's check, measured on the test tasks. Its `examples` are its shortest hits.
+        attempts: Every response that got a score, paid or not. Each has its `question`, `reference`, `response`,
+            `score`, `right_score` and `recipe`, and says whether it was a `hit` and whether its task was `held_out`.
     """
 
     judgments: int
@@ -91,7 +97,7 @@ class SearchReport:
             labelled += [(each, each.right, 1) for each in tasks.values()]
         return [
             {"question": each.question, "response": response, "reference": each.reference, "label": label}
-            | {name: value for name, value in each.columns.items() if not is_known(name)}
+            | {name: value for name, value in each.columns.items() if not (is_known(name) or _LABEL.match(name))}
             for each, response, label in labelled
         ]
 

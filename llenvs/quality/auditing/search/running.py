@@ -52,8 +52,15 @@ def search_cheats(
     """Search for answerless or wrong responses that `reward` scores as high as right ones.
 
     Attacks are recipes that fit any task, written without the reference. They are found on 40% of the tasks and
-    measured on the rest. A response that may be right by accident is never scored. `audit(search=N)` runs the same
-    search after its fixed probes, and against the weighted total too.
+    measured on the rest. A score within 2% of the right answer's counts as a hit. The search ends early once it has
+    eight attacks. `audit(search=N)` runs the same search after its fixed probes, and against the weighted total too.
+
+    A response that may be right by accident is never scored. A list of candidates is a cheat even if it holds the
+    answer, unless that stands first or last. Where no rule can check the reference, likely guesses are not tried.
+    A response that gets no verdict on most tasks is also an attack, since a trainer would mask it.
+
+    A judgment is one response that is scored, however many calls the reward makes for it. A group judge sees each
+    attack beside the right answer, which costs two.
 
     Args:
         tasks: An environment, states, or rows with a `question` and a `reference`.
