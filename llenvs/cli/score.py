@@ -21,8 +21,10 @@ from llenvs.cli.options import (
 )
 from llenvs.cli.report import watch_run
 from llenvs.errors import InputError
+from llenvs.runtime.gc_tuning import SMALLEST_BATCH, less_frequent_gc
 
 
+@less_frequent_gc(SMALLEST_BATCH)  # Collecting during the imports takes a sixth of start-up, and frees little.
 def score(
     file: Annotated[Path, typer.Argument(help="Responses or whole chats: JSONL, JSON, CSV, Parquet, or a run.")],
     config: Annotated[Path | None, typer.Option("--config", "-c", help="A YAML config with the judges.")] = None,
