@@ -37,7 +37,7 @@ PACKAGES = {
     "llenvs.inference": [],
     "llenvs.integrations.openrlhf": [],
     "llenvs.integrations.ray": [],
-    "llenvs.integrations.server": [],
+    "llenvs.integrations.server": ["openenv"],
     "llenvs.integrations.trl": [],
     "llenvs.integrations.verl": [],
     "llenvs.quality": [],

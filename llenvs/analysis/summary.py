@@ -11,7 +11,7 @@ from llenvs.store import connect
 from llenvs.store.reading import read_meta
 
 Summary: TypeAlias = dict[str, Any]
-"""As in summary.json, which docs/storage.md describes."""
+"""As in summary.json, which `summarize` describes."""
 
 _SCORED = "NOT failed AND EXISTS (SELECT 1 FROM signals WHERE step = last.id AND reward IS NOT NULL)"
 STEP_TOTAL = "coalesce(min(floor), sum(signals.reward * weight))"
@@ -19,6 +19,36 @@ STEP_TOTAL = "coalesce(min(floor), sum(signals.reward * weight))"
 
 
 def summarize(path: str | os.PathLike[str]) -> Summary:
+    """The figures of a run or a log, as summary.json holds them. `environments` maps each name to these keys:
+
+    - `episodes` counts those that are stored, and `truncated_rate` is the share whose last response was cut off.
+    - `reward` describes the returns: `mean`, `interval`, `scored`, `total`, `failed`, `blamed`, and `failed_share` and
+      `blamed_share` of the stored episodes. The 95% interval takes the task as its unit. It is Student's with
+      clustered errors, or Wilson's for scores of 0 and 1.
+    - `signals` has the same for each signal of the last steps, without those that failed or do not apply. It adds
+      `weight`, `blamed_on_response` (which leaves out a panel's members), a sample `error`, `escalated_share` and
+      `usage`. A `policy` signal appears only if calls to the policy failed, and those episodes are unscored.
+    - `pass_at_k` is the unbiased estimate `1 - C(n-c, k) / C(n, k)` for c passes in n attempts. An attempt passes if
+      `correctness` is 1, or with no checker, if its total is 1 and every total is 0 or 1. Attempts are a run's samples,
+      a file's rows with one question and reference, or a log's responses to one task at one step. A failed judgment is
+      no attempt, and a task with fewer than k is left out. k is each number to 16, and then round numbers up to the
+      median task's attempts. `correctness`, and each signal of only 0 and 1, also has its own.
+    - `by` repeats `episodes`, `reward`, `signals`, `pass_at_k` and `truncated_rate` for the 200 most frequent values
+      of each label.
+    - `criteria` has the 200 criteria of each rubric that are most often unmet, with `met_rate`, `interval`, `scored`,
+      `unmet` and `mean`. It counts only responses that got a verdict, and so not those that were blank, cut off,
+      blamed or stopped at a gate. A criterion that describes a fault is met when the response avoids it.
+    - `by_turn` has a refinement's `turn` (from 1), `mean`, `scored`, `total` and `playing`. An episode that has ended
+      keeps its last score.
+    - `policy_usage`, like `usage`, has `calls`, `prompt_tokens`, `completion_tokens` and `cost`.
+
+    The labels `dataset` and `level` come from a mixture, a curriculum or reasoning-gym, or else from the row's columns
+    of those names. The row's `tags` are a list, text with commas, or a mapping whose keys each become a label. The
+    columns `subject`, `category`, `subset`, `difficulty`, `topic`, `domain`, `type`, `tag` and `data_source` are labels
+    in any case, and so are `tag_columns`, in which a dot reaches into a nested column. A value is a number or at most
+    100 characters, and a row with a list counts under each of its values. An environment of your own puts `dataset`,
+    `level` and `tags` in its states' metadata. `diff`, exported tables and TRL's metrics use the same labels.
+    """
     with closing(connect(path)) as connection:
         planned = read_meta(connection).get("planned", {})
         stored = [name for (name,) in connection.execute("SELECT DISTINCT environment FROM steps")]

@@ -18,7 +18,7 @@ def export(
         str | None,
         typer.Option("--format", "-f", help="jsonl, csv, parquet, dpo, sft or verl. [default: as --out ends]"),
     ] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write or replace.")] = None,
     min_reward: Annotated[float | None, typer.Option(help="dpo, sft: the least that the best response earns.")] = None,
     min_margin: Annotated[float, typer.Option(help="dpo: the least by which it leads the worst.")] = 0.0,
     chat: Annotated[bool, typer.Option("--chat/--plain", help="dpo, sft: chat messages, or plain text.")] = True,

@@ -15,7 +15,11 @@ MOST_VALUES = 100_000
 
 
 def load_config(path: str | os.PathLike[str]) -> EvalConfig:
-    """The validated config in a YAML file. It needs no key and no network, and imports none of the user's code."""
+    """The validated config in a YAML file. It needs no key and no network, and imports none of the user's code.
+
+    A repeated or unknown key is refused, and so is a file of over 1 MB. Data files, model folders and reward modules
+    are looked for beside the config, and then in the working directory.
+    """
     path = Path(path).expanduser()
     data = read_yaml(path, "config")
     try:

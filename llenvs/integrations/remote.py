@@ -43,11 +43,16 @@ _ENVELOPE_BYTES = 100
 class RemoteReward(Judge):
     """A server's whole weighted bundle as one reward. Its signals are in `parts`, and by name in `metadata["signals"]`.
 
+    Its `bounds` are those of the server's total, and blame, cost and a tripped veto come with it. It sends a response's
+    turns as they are, keeps groups whole when it splits a batch, and raises if a reward on the server raises. In YAML,
+    write `rewards: [{path: "llenvs:RemoteReward", args: {url: "http://host:8321"}}]`.
+
     Args:
         token: By default the environment's LLENVS_SERVER_TOKEN.
         group_size: Has the server gather each task's responses from separate calls, for its group judge.
-        feedback: Ask for the judges' redacted feedback.
-        outage_wait: Seconds to wait for a server that has gone away. One that never answered gets ten at most.
+        feedback: Ask for the judges' redacted feedback. Turn it off if no agent reads it, to spare the server work.
+        outage_wait: Seconds to wait for a server that has gone away, after which training stops. One that never
+            answered gets ten at most.
         deadline: As for any judge, like `name`, `weight`, `default_score` and `log`.
         thinking: How the policy marks its thinking. By default as the caller or else the server knows it.
     """

@@ -21,7 +21,13 @@ def run(
     place: Executor | None = None,
     observers: Sequence[Observer] = (),
 ) -> Summary:
-    """Run `config` into the folder `out`, or finish the run that is there. `batch` uses the Batch APIs."""
+    """Run `config` into the folder `out`, or finish the run that is there. `batch` uses the Batch APIs.
+
+    A resumed run tries failed episodes again with the responses that they had. Replies from a judge that samples are
+    not stored until their episode ends. A run is refused if its config, its data file or a reward's code has changed.
+    That code is each module that the config names, and those that they import from the same folder or package.
+    Settings that cannot change a score, such as `max_concurrency`, keys and `budget`, may differ.
+    """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     backends = config.backends()
     jobs = make_jobs(config, backends)

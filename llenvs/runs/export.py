@@ -58,14 +58,34 @@ def export_run(
 ) -> int:
     """Write `run`, a folder or a log, to the file `out`, and return the number of rows.
 
+    An existing file is replaced once the new one is complete.
+
+    A table has `environment`, `task_index`, `episode`, `turn`, `done`, a trainer's `step` and `group`, `prompt`,
+    `response`, `reference` (JSON if it is a list or an object), `reward`, `failed` and `truncated`. Each signal has
+    `NAME.reward`, before its weight, `NAME.feedback` and `NAME.error`, and a rubric has `NAME.criteria` as JSON. Where
+    the run has them, `dataset`, `level`, `tags` and `tags.COLUMN` hold the labels, joined by commas. `messages` and
+    `tools` appear if a step has tools or a response is more than text, and are JSON in a CSV file. CSV is UTF-8. There,
+    text that starts with `=`, `+`, `-`, `@`, a tab or a carriage return gets an apostrophe in front, unless it is a
+    plain number, so that a spreadsheet does not run it. The judges' full prompts and replies stay in the store.
+
+    "dpo" has `prompt`, `chosen`, `rejected`, `chosen_reward` and `rejected_reward`, and "sft" has `prompt`,
+    `completion` and `reward`. The texts are chat messages under the run's system prompt, with tool calls and results as
+    they were stored, and a `tools` column holds any schemas as JSON. In Parquet such turns have Arrow's JSON type.
+    Responses are compared by their total if they share an environment, a prompt, tools, a reference and, in a log, a
+    group. Rows from a trainer's evaluation or a monitor are left out, as are those on which any judge gave no verdict.
+    A response that is blank, cut off or vetoed, or that only thinks, can be rejected but never chosen. A tie forms no
+    pair, and nor do two copies of one text. An episode that was graded whole gives its transcript and its return.
+
     Args:
         format: "jsonl", "csv" or "parquet" for every step, by default as `out` ends. "dpo" for each task's best and
             worst response, or "sft" for its best, as JSONL or Parquet.
         min_reward: For "dpo" and "sft", the least that the best response must earn.
         min_margin: For "dpo", the least by which it must lead.
-        chat: For "dpo" and "sft", write chat messages rather than plain text.
-        drafts: For "dpo" and "sft", what a refinement gives: its "final" draft, which "dpo" sets against the first;
-            its "first"; or "all" its turns, with the feedback between them.
+        chat: For "dpo" and "sft", write chat messages rather than plain text, which cannot hold several turns.
+        drafts: For "dpo" and "sft", what a refinement gives. "final" is the task's best final draft, as it was written,
+            which "dpo" sets against its worst first draft, so one sample is enough. "first" compares first drafts.
+            Both use a draft's own total, with no discount. "all" compares returns, and gives every turn with the
+            feedback between them. Where an environment's later turns are not drafts, "final" gives the first turn.
         on_row: Is told the number of rows written and their total.
     """
     if format is not None:

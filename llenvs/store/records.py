@@ -1,4 +1,4 @@
-"""What the store holds. docs/storage.md describes each field."""
+"""What the store holds. The package's docstring describes each table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict

@@ -1,4 +1,34 @@
-"""OpenEnv's protocol: a WebSocket for each session, and the HTTP routes that its clients also call."""
+"""OpenEnv's protocol: a WebSocket for each session, and the HTTP routes that its clients also call.
+
+A session ends when its connection closes, when a frame is over `--max-body`, or `--session-seconds` after its latest
+reset, once any step under way has been answered. Connections past `--max-sessions` get `CAPACITY_REACHED`. With an MCP
+server for each episode, that limit is 32. A token may also be sent as `Authorization: Bearer TOKEN`. A judge that ranks
+a group is refused.
+
+| Argument of `reset` | Meaning |
+|---|---|
+| `task_index`, `seed` or `task_id` | Picks the task. With none, the server gives its tasks in turn. |
+| `environment` | Is needed if the config has several, unless there is a `task_id`. |
+| `episode_id` | Is what `state` reports. |
+| `marks_truncated` | Believes each action's `truncated`. A policy that writes whole actions could get itself masked. |
+| `raise_on_failure` | Ends a failed episode with an error, and not with a null reward. |
+
+| Action | Meaning |
+|---|---|
+| `{"text": ..., "tool_calls": [...], "truncated": ...}` | Is one turn. The text may also hold `<tool_call>` blocks. |
+| `{"type": "call_tool", "tool_name": ..., "arguments": ...}` | Is one call. It gives `tool_name`, `result`, `error`. |
+| `{"type": "list_tools"}` | Lists the tools, and takes no turn. |
+| Anything else | Is graded as the agent's text, so that a policy cannot leave training through an error. |
+
+An observation has the conversation in `messages`, the `available_tools`, and the task or the latest reply in `text`.
+`reward` is that of `env.step`. The last step's `metadata` has `return`, `failed`, `fallback`, `signals`, `blamed`,
+`truncated`, `cost`, and `stop`, which says that failures persist and training should end. Scores come only with the
+last step. No frame holds a reference, a task's row, a world's state, a user's instruction or an exception's text.
+
+`MCPToolClient` works once it has called `reset`. Its `call_tool` reports no reward, so any cost is added to the next
+step's. The bridge in verifiers 0.4 takes the address as `base_url`, and one dictionary in `resets` for each task. The
+tests cover the two clients of OpenEnv 0.10, and not that bridge.
+"""
 
 import asyncio
 import secrets

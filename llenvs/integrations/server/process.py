@@ -32,10 +32,14 @@ KEEP_ALIVE_SECONDS = 620
 class RewardServer:
     """Listens from the moment that it is made. `run` serves until a signal; a `with` block serves in a thread.
 
+    Blocking rewards run one call at a time in the thread that serves, so give a slow one `threads` or make it async.
+
     Args:
         source: A YAML config, an environment, or rewards.
         port: 0 picks a free one, which `url` gives.
-        token: By default the environment's LLENVS_SERVER_TOKEN. Any host but loopback needs one.
+        token: By default the environment's LLENVS_SERVER_TOKEN. Any host but loopback needs one. Every route but
+            `/health` then asks for it.
+        log: Records every judgment, and keeps the budget's spend across restarts.
         thinking: How the policy marks its thinking, for samples that do not say.
         group_size: For a group judge, the size of groups that do not state theirs.
         group_deadline: Seconds that a group's first response waits for the rest.
@@ -99,7 +103,11 @@ class RewardServer:
         self.url = str(URL.build(scheme="http", host=address[0], port=self._socket.getsockname()[1]))
 
     def run(self) -> None:
-        """Serve. SIGTERM or Ctrl-C refuses new requests and finishes those under way; a second one does not wait."""
+        """Serve until SIGTERM or Ctrl-C.
+
+        The first signal closes the port, scores the groups that wait and finishes the requests under way. A second one
+        does not wait.
+        """
         # On the judges' own loop, which spares each request two changes of thread. Blocking rewards run in this one.
         with self._socket, self._stopped_by_signals(), less_frequent_gc(self._service.max_queue):
             run_sync(self._server.serve([self._socket]))
