@@ -167,17 +167,22 @@ def inspect(url, concurrency):
     return pooled(make, concurrency)
 
 
-def measure(name, url, count, concurrency=None, repeats=1, warm_up=1):
-    """The median of `repeats` batches, each of responses not seen before. Imports and a first call are not timed."""
-    run = globals()[name](url, concurrency)
+def serve(name, url, concurrency=None, warm_up=1):
+    """For each count on standard input, judge so many responses not seen before, and print the figures.
+
+    Imports and the first `warm_up` calls are not timed.
+    """
+    figures, sys.stdout = sys.stdout, sys.stderr
+    run, done = globals()[name](url, concurrency), warm_up
     run(range(warm_up))
-    seconds, outcomes = [], []
-    for repeat in range(repeats):
-        start = time.perf_counter()
-        outcomes += run(range(warm_up + repeat * count, warm_up + (repeat + 1) * count))
-        seconds.append(time.perf_counter() - start)
-    return {"seconds": sorted(seconds)[repeats // 2], "lost": outcomes.count(None), "wrong": outcomes.count(False)}
+    print("null", file=figures, flush=True)
+    for count in map(int, sys.stdin):
+        start, cpu = time.perf_counter(), time.process_time()
+        outcomes = run(range(done, done := done + count))
+        times = {"seconds": time.perf_counter() - start, "cpu": time.process_time() - cpu}
+        errors = {"lost": outcomes.count(None), "wrong": outcomes.count(False)}
+        print(json.dumps(times | errors), file=figures, flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(**json.loads(sys.argv[1]))))
+    serve(**json.loads(sys.argv[1]))

@@ -1,33 +1,62 @@
 """Judging over HTTP beside autoevals, Inspect, the openai SDK and bare aiohttp, under each kind of load.
 
 Run: pip install -e ".[bench]" && python benchmarks/throughput.py [LOAD ...] [--ours]
+
+The loads are the functions in `LOADS`. `instant` takes about a minute, and all of them about a quarter of an hour.
 """
 
 import json
+import select
 import socket
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import median
+from subprocess import PIPE, Popen
+from tempfile import TemporaryFile
+from timeit import repeat
 
 import fast_server
 
 OURS_ONLY = "--ours" in sys.argv
 PEERS = ["bare_aiohttp"] if OURS_ONLY else ["bare_aiohttp", "autoevals", "inspect"]
+CONTENDERS = Path(__file__).with_name("contenders.py")
 LONGEST_RUN = 180
+ROUNDS = 7
 
 
-def measure(name, url, **settings):
-    command = [
-        sys.executable,
-        Path(__file__).with_name("contenders.py"),
-        json.dumps({"name": name, "url": url, **settings}),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=LONGEST_RUN)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
+@contextmanager
+def contender(name, url, **settings):
+    """A contender in a process of its own, as a function that judges so many new responses and gives the figures."""
+    command = [sys.executable, CONTENDERS, json.dumps({"name": name, "url": url, **settings})]
+    with TemporaryFile("w+") as log, Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True) as process:
+
+        def read():
+            if not select.select([process.stdout], [], [], LONGEST_RUN)[0]:
+                process.kill()
+                raise TimeoutError
+            if not (line := process.stdout.readline()):
+                log.seek(0)
+                sys.exit(log.read())
+            return json.loads(line)
+
+        def run(count):
+            print(count, file=process.stdin, flush=True)
+            return read()
+
+        read()  # It is ready.
+        yield run
+
+
+def measure(name, url, count, repeats=1, **settings):
+    """The median time of `repeats` batches, and the judgments that were lost or wrong in all of them."""
+    with contender(name, url, **settings) as run:
+        batches = [run(count) for _ in range(repeats)]
+    totals = {outcome: sum(batch[outcome] for batch in batches) for outcome in ("lost", "wrong")}
+    return {"seconds": median(batch["seconds"] for batch in batches), **totals}
 
 
 def race(title, names, server, count, capacity=None, **settings):
@@ -37,7 +66,7 @@ def race(title, names, server, count, capacity=None, **settings):
         with fast_server.running(**server) as url:
             try:
                 result = measure(name, url, count=count, **settings)
-            except subprocess.TimeoutExpired:
+            except TimeoutError:
                 print(f"  {name:20} not done in {LONGEST_RUN} s")
                 continue
             counts = fast_server.counts(url)
@@ -52,10 +81,39 @@ def race(title, names, server, count, capacity=None, **settings):
         print(line, flush=True)
 
 
+def alternate(title, counts, **settings):
+    """Each contender's median over rounds that take turns, so that a slow spell of the machine slows them all."""
+    print(f"\n{title}. Medians of {ROUNDS} rounds")
+    with fast_server.running() as url, ExitStack() as stack:
+        runners = {name: stack.enter_context(contender(name, url, **settings)) for name in counts}
+        rounds = [{name: run(counts[name]) for name, run in runners.items()} for _ in range(ROUNDS)]
+    first = next(iter(counts))
+    for name, count in counts.items():
+        rate = median(count / each[name]["seconds"] for each in rounds)
+        ratios = [counts[first] / each[first]["seconds"] * each[name]["seconds"] / count for each in rounds]
+        cpu = median(each[name]["cpu"] for each in rounds) / count
+        lost, wrong = (sum(each[name][outcome] for each in rounds) for outcome in ("lost", "wrong"))
+        line = f"  {name:20} {rate:7.0f}/s {cpu * 1e6:6.0f} µs of CPU  {first} is {median(ratios):5.2f}x"
+        print(f"{line} ({min(ratios):.2f} to {max(ratios):.2f})  lost {lost}  wrong {wrong}", flush=True)
+
+
 def instant():
-    ours = ["score_batch", "step_batch", "score_batch_logged"]
-    race("Instant server, defaults (peers: 64 at once)", [*ours, *PEERS], {}, 5000, repeats=3)
-    race("Instant server, 64 at once", [*ours[:2], "openai_sdk"], {}, 5000, concurrency=64, repeats=3)
+    counts = dict.fromkeys(["score_batch", "step_batch", "score_batch_logged", "bare_aiohttp"], 5000)
+    peers = {} if OURS_ONLY else {"autoevals": 1280, "inspect": 320}  # About two seconds of each.
+    alternate("Instant server, defaults (peers: 64 at once)", counts | peers)
+
+
+def sdk():
+    alternate("Instant server, 64 at once", {"score_batch": 5000, "openai_sdk": 1280}, concurrency=64)
+
+
+def backends():
+    import llenvs
+
+    print("\nMaking a backend after the first")
+    for make in (llenvs.OpenAIBackend, llenvs.AnthropicBackend):
+        seconds = repeat(partial(make, "judge", base_url="https://127.0.0.1:1", api_key="none"), number=1, repeat=21)
+        print(f"  {make.__name__:20} {median(seconds[1:]) * 1000:.1f} ms")
 
 
 def slow():
@@ -115,7 +173,9 @@ def outages():
             print("  {seconds:.0f} s, lost {lost}, wrong {wrong}".format(**pending.result()))
 
 
+LOADS = (instant, sdk, backends, slow, slots, faults, rejections, stragglers, outages)
+
 if __name__ == "__main__":
-    loads = {load.__name__: load for load in (instant, slow, slots, faults, rejections, stragglers, outages)}
+    loads = {load.__name__: load for load in LOADS}
     for chosen in [word for word in sys.argv[1:] if word != "--ours"] or loads:
         loads[chosen]()
