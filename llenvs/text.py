@@ -20,10 +20,15 @@ def as_python(value: Any) -> Any:
 
 def to_json(value: Any) -> str:
     """Well-formed JSON for any value. An array is a list, and what JSON has no form for is written as its `str`."""
+    return to_json_bytes(value).decode()
+
+
+def to_json_bytes(value: Any) -> bytes:
+    """`to_json` in UTF-8."""
     try:
-        return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY).decode()
+        return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:  # orjson is many times faster, but refuses lone surrogates and integers past 64 bits.
-        return well_formed(json.dumps(value, default=_plain, ensure_ascii=False, skipkeys=True))
+        return well_formed(json.dumps(value, default=_plain, ensure_ascii=False, skipkeys=True)).encode()
 
 
 def _plain(value: Any) -> Any:

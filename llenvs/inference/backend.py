@@ -4,9 +4,9 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from llenvs.errors import InputError, LlenvsError
 from llenvs.inference.budget import Budget
@@ -19,6 +19,8 @@ from llenvs.runtime.context import CallContext, current_context
 from llenvs.store import check_writable
 
 PAST_DEADLINE = "The batch's deadline passed before the reply came."
+
+PendingReply: TypeAlias = Coroutine[Any, Any, Completion]
 
 
 class Interceptor(Protocol):
@@ -134,14 +136,12 @@ class Backend:
                     return await self._generate(request, context, bill)
         raise bill.noted_on(DeadlineError(PAST_DEADLINE))
 
-    async def _generate(self, request: Request, context: CallContext, bill: "Bill") -> Completion:
+    def _generate(self, request: Request, context: CallContext, bill: "Bill") -> PendingReply:
         if context.interceptor is not None:
-            return await context.interceptor.generate(self, request, context)
-        return await self.through_cache(request, context, lambda: self._paid_call(request, context, bill))
+            return context.interceptor.generate(self, request, context)
+        return self.through_cache(request, context, lambda: self._paid_call(request, context, bill))
 
-    def through_cache(
-        self, request: Request, context: CallContext, call: Callable[[], Awaitable[Completion]]
-    ) -> Awaitable[Completion]:
+    def through_cache(self, request: Request, context: CallContext, call: Callable[[], PendingReply]) -> PendingReply:
         """The cached reply to `request`, or else that of `call`, which is then cached. An interceptor uses it too."""
         if not self.shares_reply(request, context):
             return call()

@@ -14,7 +14,7 @@ from llenvs.inference.types import Completion, Request, Token
 from llenvs.runtime.context import CallContext
 from llenvs.runtime.warnings import LimitedWarning
 from llenvs.store import Store, StoreError
-from llenvs.text import to_json
+from llenvs.text import to_json, to_json_bytes
 from llenvs.turns import ToolCall
 
 CacheSetting: TypeAlias = str | os.PathLike[str] | bool
@@ -29,7 +29,7 @@ def request_key(identity: str, request: Request) -> bytes:
     content: tuple[Any, ...]
     content = identity, request.messages, request.params, request.choices, request.json_schema, request.sample
     content += (request.tools,) if request.tools else ()  # A request without tools keeps the key that it always had.
-    return hashlib.sha256(to_json(content).encode()).digest()
+    return hashlib.sha256(to_json_bytes(content)).digest()
 
 
 class ReplyCache:

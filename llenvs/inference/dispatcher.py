@@ -9,6 +9,7 @@ from numbers import Real
 from typing import TypeAlias
 
 from llenvs.errors import InputError, check_amount, check_count
+from llenvs.inference.attempt import Attempt
 from llenvs.inference.backend import Bill
 from llenvs.inference.endpoint import Endpoint
 from llenvs.inference.errors import (
@@ -168,10 +169,10 @@ class Dispatcher:
         # Only a first attempt is ever taken to be stuck, so that a slow call loses time and not its reply.
         wait_factor = max(call.request.params.max_tokens / 512, 1) if first and self._traffic.max_retries else math.inf
         sent_at = call.sent_at = time.monotonic()
-        attempt = asyncio.timeout(self._traffic.timeout)  # Health keeps the default, which saves a timer for each call.
+        attempt = Attempt(sent_at, wait_factor, self._traffic.timeout)  # Health keeps the default timeout.
         try:
-            async with attempt:
-                health.sent(attempt, sent_at, wait_factor)
+            with attempt:
+                health.sent(attempt)
                 reply = await self._send(endpoint, call.request, call.bill)
         except TimeoutError:
             if first:
@@ -192,8 +193,8 @@ class Dispatcher:
             raise
         finally:
             health.attempts.pop(attempt, None)
-        health.succeeded(sent_at, time.monotonic())
-        limiter.succeeded()
+        health.succeeded(sent_at, now := time.monotonic())
+        limiter.succeeded(now)
         return reply
 
     async def _confirm(self, error: UnconfirmedFatalError, endpoint: Endpoint, call: _Call) -> None:

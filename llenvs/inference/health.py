@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
+from llenvs.inference.attempt import Attempt
 from llenvs.inference.errors import FatalError, OverloadedError, TimedOutError, TransientError, UnreachableError
 from llenvs.runtime.backoff import backoff
 from llenvs.runtime.warnings import LimitedWarning
@@ -53,8 +54,8 @@ class Health:
         self._stuck_warning = LimitedWarning(every=300)
         self.successes = self.outages_survived = 0
         self.recovery: asyncio.Task[None] | None = None
-        self.attempts: dict[asyncio.Timeout, tuple[float, float]] = {}
-        """The attempts in flight, oldest first: when each was sent, and how many times the usual wait it gets."""
+        self.attempts: dict[Attempt, None] = {}
+        """The attempts in flight, oldest first."""
 
     def check(self, call_began: float) -> None:
         """Raise if the servers were given up after the call, or its batch, began."""
@@ -66,8 +67,8 @@ class Health:
         now = time.monotonic()
         return now - self._succeeded_at < RECENT_SECONDS or now - self._oldest_sent(now) > 2 * failure_seconds + 0.05
 
-    def sent(self, attempt: asyncio.Timeout, now: float, wait_factor: float) -> None:
-        self.attempts[attempt] = now, wait_factor
+    def sent(self, attempt: Attempt) -> None:
+        self.attempts[attempt] = None
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS / 10, self._watch)
 
@@ -114,7 +115,7 @@ class Health:
         self.recovery = self._listening_check = None
 
     def _oldest_sent(self, default: float) -> float:
-        return next((sent_at for sent_at, _ in self.attempts.values()), default)
+        return next((attempt.sent_at for attempt in self.attempts), default)
 
     def _watch(self) -> None:
         """While attempts are in flight, look for servers that have gone silent and for attempts that are stuck."""
@@ -130,13 +131,13 @@ class Health:
                 self._listening_check = loop.create_task(self._check_listening())
         if not self._default_timeout:
             return
-        _interrupt(each for each, (sent_at, _) in self.attempts.items() if now - sent_at > self._default_timeout)
+        _interrupt(each for each in self.attempts if now - each.sent_at > self._default_timeout)
         if self.recovery is None:
             usual_wait = 3 * SILENCE_SECONDS + 4 * self._slowest_reply
             stuck = [
                 attempt
-                for attempt, (sent_at, factor) in self.attempts.items()
-                if sent_at < min(self._newest_answered, now - factor * usual_wait)
+                for attempt in self.attempts
+                if attempt.sent_at < min(self._newest_answered, now - attempt.wait_factor * usual_wait)
             ]
             if stuck:
                 self._stuck_warning(f"{self._name} answers newer calls and not {len(stuck)} older. Sending them again.")
@@ -180,7 +181,6 @@ class Health:
         self.stop_probing()
 
 
-def _interrupt(attempts: Iterable[asyncio.Timeout]) -> None:
+def _interrupt(attempts: Iterable[Attempt]) -> None:
     for attempt in attempts:
-        if not attempt.expired():
-            attempt.reschedule(0)
+        attempt.interrupt()

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
@@ -129,6 +130,10 @@ class Route:
 
 class _PreparedRequest(aiohttp.ClientRequest):
     """What all the requests of one route and method share."""
+
+    @cached_property
+    def connection_key(self) -> ConnectionKey:
+        return super().connection_key
 
     @cached_property
     def head(self) -> bytes:

@@ -42,7 +42,7 @@ class Limiter:
         self._ceiling = 0
         self._held = 0.0  # How many calls the server held after the rejections of the ramp's latest step.
         self._rejected_in_step = False
-        self._stepped_at = self._rejection_seconds = 0.0
+        self._stepped_at = self._succeeded_at = self._rejection_seconds = 0.0
         self._successes_until_ramp = 0
         self._paused_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -77,8 +77,9 @@ class Limiter:
         self._retire_if_idle(lane)
         self._admit()
 
-    def succeeded(self) -> None:
+    def succeeded(self, now: float) -> None:
         """A call was served. Call before `release`."""
+        self._succeeded_at = now
         if self._waiting and self.in_flight + 1 > self.limit:
             self._successes_until_ramp -= 1
             self.limit += GROWTH_PER_SUCCESS
@@ -165,9 +166,9 @@ class Limiter:
         self._timer = asyncio.get_running_loop().call_later(delay, self._tick, time.monotonic(), time.thread_time())
 
     def _tick(self, since: float, cpu_before: float) -> None:
-        # While this thread is the bottleneck, more connections would only slow it.
-        idle = time.thread_time() - cpu_before < 0.5 * (time.monotonic() - since)
-        if self._waiting and idle and self._successes_until_ramp <= 0 and self.in_flight + 1 > self.limit:
+        # While replies keep this thread busy, more connections would only slow it.
+        keeps_up = self._succeeded_at < since or time.thread_time() - cpu_before < 0.5 * (time.monotonic() - since)
+        if self._waiting and keeps_up and self._successes_until_ramp <= 0 and self.in_flight + 1 > self.limit:
             self._ramp(time.monotonic())
         self._admit()
         self._timer = None

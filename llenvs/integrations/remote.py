@@ -28,7 +28,7 @@ from llenvs.runtime.backoff import backoff
 from llenvs.runtime.bridge import PerProcess, map_concurrently, on_loop, run_sync
 from llenvs.runtime.context import CallContext
 from llenvs.store.records import CallRecord
-from llenvs.text import from_json, to_json
+from llenvs.text import from_json, to_json_bytes
 from llenvs.thinking import FORMATS, ThinkingFormat, split_thinking
 from llenvs.turns import render_messages
 
@@ -116,7 +116,7 @@ class RemoteReward(Judge):
 
         async def score(rows: list[int]) -> None:
             # The server is told to finish sooner, so that one slow judgment does not lose the rest of its request.
-            options = to_json({"feedback": self.feedback, "timeout": seconds_left(0.9)}).encode()
+            options = to_json_bytes({"feedback": self.feedback, "timeout": seconds_left(0.9)})
             body = b'%s,"samples":[%s]}' % (options[:-1], b",".join(samples[row] for row in rows))
             reply = await self._request("score_batch", body)
             signals.update(zip(rows, map(self._read, reply["results"]), strict=True))
@@ -155,7 +155,7 @@ class RemoteReward(Judge):
             "group_size": self.group_size,
             "id": sample_id,
         }
-        return to_json({key: value for key, value in sample.items() if value is not None}).encode()
+        return to_json_bytes({key: value for key, value in sample.items() if value is not None})
 
     def _read(self, result: Mapping[str, Any]) -> Signal:
         reported, why = result["signals"], "The server's output says why."

@@ -5,7 +5,6 @@ Connections and limits live on this loop, so they serve every thread and every c
 
 import asyncio
 import atexit
-import math
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -23,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 WAVE = 64
+QUIET_TURNS = 6  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
 
 
 class _Background:
@@ -170,21 +170,32 @@ async def gather(*work: Awaitable[T]) -> list[T]:
 
 
 async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequence[T], width: int = 4096) -> list[R]:
-    """`function` over `items`, in order, with at most `width` under way so that a huge batch costs no more a row."""
+    """`function` over `items`, in order, with at most `width` under way so that a huge batch costs no more a row.
+
+    Workers are added in waves, whenever all the others are waiting. So the first calls are on the wire while the rest
+    are prepared, and a fast server is kept busy by a few tasks.
+    """
     results: list[Any] = [None] * len(items)
-    remaining = enumerate(items)
+    remaining, started = enumerate(items), 0
 
     async def work() -> None:
+        nonlocal started
         for index, item in remaining:
+            started += 1
             results[index] = await function(item)
 
-    async def wave(number: int) -> None:
-        # Each waits one turn of the loop longer, so that the first calls are on the wire while the rest are prepared.
-        for _ in range(number):
-            await asyncio.sleep(0)
-        await gather(*(work() for _ in range(min(WAVE, workers - number * WAVE))))
+    async def wave(workers: int) -> None:
+        later = [next_wave(workers - WAVE)] if workers > WAVE else []
+        await gather(*(work() for _ in range(min(workers, WAVE))), *later)
 
-    workers = min(width, len(items))
+    async def next_wave(workers: int) -> None:
+        quiet_turns = 0
+        while quiet_turns < QUIET_TURNS and started < len(items):
+            before = started
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if started == before else 0
+        await wave(min(workers, len(items) - started))
+
     with less_frequent_gc(len(items)):
-        await gather(*map(wave, range(math.ceil(workers / WAVE))))
+        await wave(min(width, len(items)))
     return results

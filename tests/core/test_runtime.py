@@ -14,6 +14,7 @@ import pytest
 
 from llenvs import FunctionReward, JudgeReward, LlenvsError, OpenAIBackend
 from llenvs.runs import read_steps
+from llenvs.runtime.bridge import map_concurrently
 from llenvs.testing import Fault, JudgeServer, ScriptedBackend
 
 
@@ -118,3 +119,46 @@ def test_a_reward_that_exits_or_stops_iterating_raises_rather_than_hangs():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=20)
     assert (done.stdout, done.stderr) == ("1.0\n", "")
+
+
+@pytest.mark.parametrize(("count", "width"), [(0, 8), (1, 8), (1000, 4096), (1000, 100)])
+def test_slow_items_all_get_under_way_up_to_the_width_behind_quick_ones(count, width):
+    async def main():
+        together = asyncio.Barrier(min(count, width) or 1)
+
+        async def double(item):
+            await (asyncio.sleep(0) if item < 0 else together.wait())
+            return 2 * item
+
+        return await map_concurrently(double, range(-count, count), width)
+
+    assert asyncio.run(main()) == list(range(-2 * count, 2 * count, 2))
+
+
+def test_quick_items_share_a_few_tasks():
+    async def task_of(_):
+        return await asyncio.sleep(0, asyncio.current_task())
+
+    assert len(set(asyncio.run(map_concurrently(task_of, range(2000))))) < 100
+
+
+def test_the_first_error_cancels_every_item_under_way():
+    under_way = set()
+
+    async def wait(item):
+        if item == 300:
+            raise KeyError(item)
+        under_way.add(item)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            under_way.remove(item)
+
+    async def main():
+        with pytest.raises(KeyError):
+            await map_concurrently(wait, range(1000))
+        for _ in range(100):
+            await asyncio.sleep(0)
+        assert not under_way and len(asyncio.all_tasks()) == 1
+
+    asyncio.run(main())

@@ -228,3 +228,10 @@ def test_a_temperature_in_extra_body_counts_as_sampling(server):
     params = SamplingParams(extra_body={"temperature": 1})
     JudgeReward(OpenAIBackend("m", base_url=server.url), sampling_params=params).score_batch(["Q"] * 2, ["R"] * 2)
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("backend", [OpenAIBackend, AnthropicBackend])
+def test_a_second_backend_loads_no_certificates(backend, monkeypatch):
+    backend("m", base_url="https://127.0.0.1:1")
+    monkeypatch.setattr(ssl.SSLContext, "__new__", lambda *_: pytest.fail("Certificates were loaded again."))
+    assert backend("other", base_url="https://127.0.0.1:2", api_key=KEY).urls == ["https://127.0.0.1:2"]

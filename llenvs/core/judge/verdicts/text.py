@@ -49,6 +49,7 @@ _CONFIDENCE = re.compile(
 _WINNERS = {"A": "a", "A>B": "a", "A>>B": "a", "B": "b", "B>A": "b", "B>>A": "b", "C": "tie", "TIE": "tie"}
 _WINNERS |= {"B<A": "a", "B<<A": "a", "A<B": "b", "A<<B": "b", "A=B": "tie", "B=A": "tie"}
 _BARE = re.compile(rf"\s*+{_MARKUP}\[?(?P<value>{_NUMBER})(?: ?/ ?\d++)?\]?{_MARKUP}\.?\s*+")
+_COLON = re.compile("[:：]")
 _JSON_VALUE = re.compile(r' ?:\s*+"?')
 _SCORE = re.compile(
     rf"(?:(?:score|rating|verdict)[:=] ?)?{_MARKUP}(?P<number>(?>{_NUMBER}))(?![\d]|[.,:]\d|e[-+]?\d)"
@@ -192,7 +193,7 @@ def _split(reply: str, key: str) -> tuple[str, str, _JsonVerdict | None]:
 def _bracketed(text: str) -> list[re.Match[str]]:
     """The verdicts in double brackets, without a confidence, or one aspect's score beside a plain `Score:`."""
     found = list(BRACKETS.finditer(text))
-    if ":" not in text and "：" not in text:
+    if not found or not _COLON.search(text, _just_before(found[0].start())[0], found[-1].start()):  # No label.
         return found
     found = [each for each in found if not _CONFIDENCE.search(text, *_just_before(each.start()))]
     headings = [_ASPECT_HEADING.search(text, *_just_before(each.start())) for each in found]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from llenvs.errors import InputError, check_choice
-from llenvs.inference.backend import Backend, Bill
+from llenvs.inference.backend import Backend, Bill, PendingReply
 from llenvs.inference.backends.api.connection import ClientConnection, DirectConnection
 from llenvs.inference.backends.api.credentials import Provider
 from llenvs.inference.backends.api.failures import classify, holds
@@ -148,8 +148,8 @@ class APIBackend(Backend, ABC):
     def _make_dispatcher(self) -> Dispatcher:
         return Dispatcher(self.urls, self.traffic, self._send, self._connection.listens)
 
-    async def _call(self, request: Request, context: CallContext, bill: Bill) -> Completion:
-        return await self._dispatcher.get().call(request, context, bill)
+    def _call(self, request: Request, context: CallContext, bill: Bill) -> PendingReply:
+        return self._dispatcher.get().call(request, context, bill)
 
     async def _send(
         self, endpoint: Endpoint, request: Request, bill: Bill | None, without: tuple[str, ...] = ()

@@ -18,7 +18,7 @@ from llenvs.inference.backends.api.credentials import Provider
 from llenvs.inference.errors import BackendError, FatalError, UnreachableError
 from llenvs.inference.http import Body, Reply, Route, too_large
 from llenvs.runtime.bridge import PerProcess, process_local
-from llenvs.text import to_json
+from llenvs.text import to_json, to_json_bytes
 
 MAX_REPLY_MB = 64  # Twenty logprobs for each of 32,000 tokens fit.
 
@@ -35,7 +35,7 @@ class DirectConnection:
 
     async def post(self, url: str, body: Mapping[str, Any], bill: Bill | None) -> Reply:
         """Send `body`. If it is sent and its reply is then abandoned, it goes on the bill."""
-        payload = Body(to_json(body).encode())
+        payload = Body(to_json_bytes(body))
         try:
             return await self._routes.get()[url].request("POST", payload)
         except (asyncio.CancelledError, BackendError) as error:
