@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from llenvs.core.adapted import RewardLike
 from llenvs.core.groups import groups_of
+from llenvs.core.judge.methods.cascade_monitor import CascadeMonitor
 from llenvs.core.judge.methods.composite import Composite, as_members, describe, positive_weights
 from llenvs.core.judge.methods.group import GroupJudge
 from llenvs.core.judge.methods.reward_model import RewardModel
@@ -36,6 +37,9 @@ class JudgeCascade(Composite):
             or a function of its signal; or a list with one of those for each stage but the last. Under a band, a
             pairwise stage is unsure when its two orders disagree, and a panel also when its judges are far apart.
             Sampled verdicts count like a panel's. `(0, 0.99)` lets a rule accept answers and not reject them.
+        monitor: The share of responses that go on to the last stage even if an earlier one is sure. It is the same
+            responses every time, and the last stage's score counts. `cascade.monitor` counts the disagreements and
+            warns when they are frequent, and `metadata["monitor"]` marks each row as "agreed" or "disagreed".
         options: The arguments of `Judge`, such as `name`, `weight` and `log`.
     """
 
@@ -46,6 +50,7 @@ class JudgeCascade(Composite):
         stages: Iterable[RewardLike],
         *,
         unsure: EscalationRule | Sequence[EscalationRule] = (0.25, 0.75),
+        monitor: float = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(as_members(stages, "stages"), **options)
@@ -57,6 +62,7 @@ class JudgeCascade(Composite):
             raise InputError(f"This calibration was fitted for two stages, not {count}. Set `unsure` instead.")
         self._rules = _checked_rules(self.calibration.unsure or unsure, count - 1)
         self._use_fitted_scales(self.stages)
+        self.monitor = CascadeMonitor(monitor, self.name)
         self.reached = [0] * count
         """How many responses this object has given to each stage."""
 
@@ -70,6 +76,7 @@ class JudgeCascade(Composite):
         # Rewards that are relative to a group mean nothing beside others, so then a group moves on as one.
         states = (transition.state for transition in transitions)
         units = groups_of(states) if self.needs_groups else [[row] for row in range(len(transitions))]
+        checked: dict[int, int] = {}  # For each monitored row, the stage that was sure of it.
         for number, stage in enumerate(self.stages):
             rows = [row for unit in units for row in unit]
             self.reached[number] += len(rows)
@@ -77,8 +84,14 @@ class JudgeCascade(Composite):
                 trails[row].append(signal)
             if number < len(self._rules):
                 going_on = [[row for row in unit if not _ends_here(stage, trails[row][-1])] for unit in units]
-                units = [unit for unit in going_on if any(self._is_open(number, trails[row][-1]) for row in unit)]
-        return [self._outcome(trail) for trail in trails]
+                units = []
+                for unit in filter(None, going_on):
+                    if any(self._is_open(number, trails[row][-1]) for row in unit):
+                        units.append(unit)
+                    elif self.monitor.samples(transitions[unit[0]], self.needs_groups):
+                        units.append(unit)
+                        checked |= {row: checked.get(row, number) for row in unit}
+        return [self._outcome(trail, checked.get(row)) for row, trail in enumerate(trails)]
 
     def _is_open(self, number: int, signal: Signal) -> bool:
         stage, rule = self.stages[number], self._rules[number]
@@ -90,7 +103,7 @@ class JudgeCascade(Composite):
             return signal.disagreement > 0
         return rule[0] <= self._share(span[0]) <= rule[1] or signal.disagreement > WIDEST_AGREEMENT
 
-    def _outcome(self, trail: Sequence[Signal]) -> Signal:
+    def _outcome(self, trail: Sequence[Signal], sure: int | None) -> Signal:
         """The last stage that applied decides, even by failing: an earlier one's doubt is no verdict."""
         applied = [number for number, signal in enumerate(trail) if signal.failed or signal.reward is not None]
         number = applied[-1] if applied else len(trail) - 1
@@ -98,6 +111,10 @@ class JudgeCascade(Composite):
         earlier = zip(self.stages, trail[:number], strict=False)
         trail = [_passed_over(each) if _is_beyond(stage, each) else each for stage, each in earlier] + [*trail[number:]]
         metadata = {"stages": describe(trail), "stage": number, "escalated": len(trail) > 1}
+        if sure is not None and sure < number and signal.score is not None:
+            own, last = (self._span(self.stages[each], trail[each]) for each in (sure, number))
+            if own and last:
+                metadata["monitor"] = self.monitor.record(self._share(own[0]), self._share(last[0]))
         # With the missing verdict it might have gone on, to any score.
         cut_short = number < len(self._rules) and not signal.failed and _ends_here(self.stages[number], signal)
         return self._conclude(
