@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from llenvs.cli import audit, calibrate, compare, diff, export, improve, init, listing, run, score, serve, view
+from llenvs.cli import audit, calibrate, compare, diff, distill, export, improve, init, listing, run, score, serve, view
 from llenvs.cli.output import LogLines
 from llenvs.errors import LlenvsError
 
@@ -23,6 +23,7 @@ app.command("compare")(compare.compare)
 app.command("calibrate")(calibrate.calibrate)
 app.command("audit")(audit.audit)
 app.command("improve")(improve.improve)
+app.command("distill")(distill.distill)
 app.command("diff")(diff.diff)
 app.command("view")(view.view)
 app.command("export")(export.export)

@@ -10,6 +10,8 @@ from .calibration import calibrate as calibrate
 from .calibration import save_fit as save_fit
 from .calibration import save_report as save_report
 from .diffs import diff as diff
+from .distilling.distiller import distill as distill
+from .distilling.report import DistillReport as DistillReport
 from .hacking.monitor import Monitor as Monitor
 from .hacking.watching import HackingReport as HackingReport
 from .hacking.watching import HackingWatch as HackingWatch

@@ -1,0 +1,168 @@
+"""A sequence classifier in training. This is the only module of the package that needs torch."""
+
+import random
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+
+from llenvs.core.judge.methods.reward_model import encode_inputs
+from llenvs.errors import InputError
+from llenvs.inference.backends.classifier.inputs import CONFIG_KEY, Inputs
+from llenvs.quality.distilling.judgments import Judgment
+
+BATCH_TOKENS, FEWEST_ROWS = 640, 4
+SMOOTHING = 0.001
+"""Keeps targets off 0 and 1, so that raw scores stay where their sigmoids still differ."""
+_ENCODED_AT_ONCE = 256
+
+
+class Example(NamedTuple):
+    inputs: Inputs
+    score: float
+
+    @property
+    def length(self) -> int:
+        return len(self.inputs["input_ids"])
+
+
+class Student:
+    """A model with one output, the log-odds of the teacher's score.
+
+    Args:
+        context: What the model reads before the response, as a template of `RewardModel`'s layouts.
+        layers: Keeps only so many of the model's layers, from the first.
+    """
+
+    def __init__(self, name: str, context: str, layers: int | None, device: str | None, seed: int) -> None:
+        if device not in (None, "cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
+            raise InputError(f"Cannot train on the device {device!r}. Use cpu, or cuda on a machine that has it.")
+        self._on_cpu, self._seed = device == "cpu" or not torch.cuda.is_available(), seed
+        transformers.set_seed(seed)  # A new head is random.
+        self._tokenizer, self._network = _load(name, layers)
+        has_pairs = self._tokenizer.sep_token is not None
+        self._layout = [context, "{response}"] if has_pairs else [f"{context}\n\nResponse:\n{{response}}"]
+        config = self._network.config
+        setattr(config, CONFIG_KEY, {"layout": self._layout})
+        positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.max_tokens: int = min(self._tokenizer.model_max_length, positions or self._tokenizer.model_max_length)
+        self.width: int = config.get_text_config().hidden_size
+
+    def encode(self, judgments: Sequence[Judgment]) -> list[Example]:
+        """The judgments as the saved model will read them. Some may be longer than `max_tokens`."""
+        questions, actions = [each.question for each in judgments], [each.action for each in judgments]
+        inputs = encode_inputs(
+            self._tokenizer, self._layout, questions, actions, [each.reference for each in judgments]
+        )
+        return [Example(tokens, each.score) for tokens, each in zip(inputs, judgments, strict=True)]
+
+    def take(self, judgments: Iterable[Judgment], tokens: int) -> list[Example]:
+        """Examples that fit the model, until they hold `tokens` tokens or the judgments end."""
+        taken, source = [], iter(judgments)
+        while tokens > 0 and (chunk := [each for _, each in zip(range(_ENCODED_AT_ONCE), source, strict=False)]):
+            for example in self.encode(chunk):
+                if tokens > 0 and example.length <= self.max_tokens:
+                    taken.append(example)
+                tokens -= example.length if example.length <= self.max_tokens else 1
+        return taken
+
+    def unknown_share(self, examples: Sequence[Example]) -> float:
+        """The share of the examples' tokens that the tokenizer does not know."""
+        unknown = sum(each.inputs["input_ids"].count(self._tokenizer.unk_token_id) for each in examples)
+        return unknown / sum(each.length for each in examples)
+
+    def train(self, examples: Sequence[Example], learning_rate: float, on_tokens: Callable[[int], None]) -> None:
+        """One pass over the examples, in batches of like length."""
+
+        def collate(batches: Sequence[Sequence[Example]]) -> dict[str, Any]:
+            rows = [each for batch in batches for each in batch]
+            on_tokens(sum(each.length for each in rows))
+            return {**self._padded(rows), "labels": torch.tensor([each.score for each in rows])}
+
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = transformers.TrainingArguments(
+                scratch,
+                per_device_train_batch_size=1,
+                num_train_epochs=1,
+                learning_rate=learning_rate,
+                warmup_steps=0.08,
+                adam_beta2=0.98,
+                use_cpu=self._on_cpu,
+                bf16=not self._on_cpu and torch.cuda.is_bf16_supported(including_emulation=False),
+                seed=self._seed,
+                save_strategy="no",
+                logging_strategy="no",
+                report_to="none",
+                disable_tqdm=True,
+                remove_unused_columns=False,
+                dataloader_pin_memory=False,
+            )
+            batches: Any = _batches(random.Random(self._seed).sample(examples, len(examples)))
+            trainer = transformers.Trainer(self._network, arguments, collate, batches, compute_loss_func=_loss)
+            trainer.remove_callback(transformers.PrinterCallback)
+            trainer.train()
+            self._network = trainer.accelerator.unwrap_model(self._network, keep_fp32_wrapper=False).eval()
+
+    @torch.inference_mode()
+    def mistakes(self, examples: Sequence[Example], margin: float) -> list[Example]:
+        """The examples whose score the model misses by more than `margin`."""
+        missed = []
+        for batch in _batches(examples):
+            scores = self._network(**self._padded(batch).to(self._network.device)).logits[:, 0].sigmoid().tolist()
+            missed += [each for each, score in zip(batch, scores, strict=True) if abs(score - each.score) > margin]
+        return missed
+
+    def save(self, folder: Path) -> None:
+        self._network.save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+
+    def _padded(self, rows: Sequence[Example]) -> Any:
+        return self._tokenizer.pad([each.inputs for each in rows], return_tensors="pt", padding_side="right")
+
+
+def _load(name: str, layers: int | None) -> tuple[Any, Any]:
+    """The tokenizer, and the network with one output, no dropout and frozen token embeddings."""
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        config: Any = AutoConfig.from_pretrained(name, trust_remote_code=False, id2label={0: "score"})
+        config.label2id, config.problem_type = {"score": 0}, None
+        # Made-up examples never repeat, so dropout would only slow the training down.
+        config.update({key: 0.0 for key, rate in config.to_dict().items() if _is_dropout(key, rate)})
+        if layers is not None and layers < config.num_hidden_layers:
+            config.num_hidden_layers = layers
+            if kinds := getattr(config, "layer_types", None):
+                config.layer_types = kinds[:layers]
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        network = AutoModelForSequenceClassification.from_pretrained(
+            name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(". ")
+        raise InputError(f"Cannot load the student {name!r}: {cause}. Give a Hugging Face name or a folder.") from error
+    # Training would move only the tokens that it meets, away from those that it does not.
+    network.get_input_embeddings().requires_grad_(False)
+    return tokenizer, network
+
+
+def _is_dropout(key: str, value: Any) -> bool:
+    return isinstance(value, float) and ("dropout" in key or key.endswith("pdrop"))
+
+
+def _loss(outputs: Any, labels: torch.Tensor, **_: Any) -> torch.Tensor:
+    targets = labels.clamp(SMOOTHING, 1 - SMOOTHING)
+    return torch.nn.functional.binary_cross_entropy_with_logits(outputs["logits"][:, 0].float(), targets)
+
+
+def _batches(examples: Sequence[Example]) -> list[list[Example]]:
+    """Batches of examples of like length, each of about `BATCH_TOKENS` tokens."""
+    batches: list[list[Example]] = [[]]
+    for each in sorted(examples, key=lambda each: each.length):
+        if len(batches[-1]) >= FEWEST_ROWS and len(batches[-1]) * each.length >= BATCH_TOKENS:
+            batches.append([])
+        batches[-1].append(each)
+    return batches if examples else []
