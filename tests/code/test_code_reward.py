@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from llenvs import Action, CodeReward, InputError, IterativeEnvironment, Status, environment_registry
-from llenvs.code import Bubblewrap, Execution, SandboxError
+from llenvs.code import Bubblewrap, Execution, SandboxError, bubblewrap
 from tests.code.helpers import ADD, DOUBLE, RIGHT, fenced, grade, grade_all, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
@@ -330,3 +330,10 @@ def test_it_refuses_without_a_working_sandbox(tmp_path, monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         CodeReward(**options)
+
+
+def test_the_check_of_the_process_limit_holds_on_a_busy_machine(monkeypatch):
+    slowed = bubblewrap._FORKS_TO_THE_LIMIT.replace("print(count)", "import time; time.sleep(0.3); print(count)")
+    monkeypatch.setattr(bubblewrap, "_FORKS_TO_THE_LIMIT", slowed)
+    bubblewrap._check_works.cache_clear()
+    assert "sleep" in slowed and grade(DOUBLE, RIGHT, sandbox=Bubblewrap()).reward == 1
