@@ -9,6 +9,13 @@ from llenvs.inference.types import Completion, Request
 from llenvs.turns import ToolCall, message_text
 
 
+class PromptText(str):
+    """The text of a request's turns, without the system prompt. That is in `system`, and `messages` has every turn."""
+
+    system: str
+    messages: list[Any]
+
+
 class Script:
     """One reply for every call; a list of replies, whose last repeats; or a function of the prompt's text."""
 
@@ -16,7 +23,7 @@ class Script:
         self._replies = replies
         self._calls = 0
 
-    def next(self, prompt: str) -> Any:
+    def next(self, prompt: PromptText) -> Any:
         self._calls += 1
         if isinstance(self._replies, list):
             return self._replies[min(self._calls, len(self._replies)) - 1]
@@ -33,19 +40,27 @@ def as_completion(reply: str | ToolCall | Sequence[ToolCall] | Completion, promp
     return Completion("", prompt_tokens=prompt_tokens, completion_tokens=len(str(calls)) // 4, tool_calls=calls)
 
 
-def prompt_of(messages: Sequence[Any]) -> str:
-    return "\n\n".join(message_text(turn) for turn in messages if turn["role"] != "system")
+def prompt_of(messages: Sequence[Any]) -> PromptText:
+    prompt = PromptText("\n\n".join(message_text(turn) for turn in messages if turn["role"] != "system"))
+    prompt.system = "\n\n".join(message_text(turn) for turn in messages if turn["role"] == "system")
+    prompt.messages = list(messages)
+    return prompt
 
 
 class ScriptedBackend(Backend):
-    """Gives `replies` (see `Script`), and keeps its `requests`.
+    """Gives scripted replies, and keeps its `requests`.
 
     A reply is text, a `ToolCall` or a tuple of them, a whole `Completion`, or a `BackendError` to raise.
+
+    Args:
+        replies: One reply for every call, a list of replies whose last repeats, or a function of the prompt. The prompt
+            is a string without the system turn. `prompt.system` has that turn's text, which holds a judge's
+            instructions and examples, and `prompt.messages` has all the turns.
     """
 
     def __init__(
         self,
-        replies: str | ToolCall | Completion | Exception | Sequence[Any] | Callable[[str], Any] = "[[7]]",
+        replies: str | ToolCall | Completion | Exception | Sequence[Any] | Callable[[PromptText], Any] = "[[7]]",
         *,
         latency: float = 0.0,
         model: str = "scripted",
@@ -58,7 +73,7 @@ class ScriptedBackend(Backend):
 
     @property
     def prompts(self) -> list[str]:
-        return [prompt_of(request.messages) for request in self.requests]
+        return [str(prompt_of(request.messages)) for request in self.requests]
 
     async def _complete(self, request: Request) -> Completion:
         self.requests.append(request)

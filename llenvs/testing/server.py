@@ -12,7 +12,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from llenvs.inference.types import Completion
-from llenvs.testing.scripted import Script, as_completion, prompt_of
+from llenvs.testing.scripted import PromptText, Script, as_completion, prompt_of
 from llenvs.turns import ToolCall, Turn
 
 
@@ -41,7 +41,7 @@ class JudgeServer:
 
     def __init__(
         self,
-        replies: str | ToolCall | Completion | Fault | Sequence[Any] | Callable[[str], Any] = "[[7]]",
+        replies: str | ToolCall | Completion | Fault | Sequence[Any] | Callable[[PromptText], Any] = "[[7]]",
         *,
         latency: float | Callable[[], float] = 0.0,
         slots: int | None = None,
@@ -107,7 +107,10 @@ class JudgeServer:
             return await self._fail(request, Fault(429, "Every slot is busy."))
         if self.fault_rate and self._random.random() < self.fault_rate:
             return await self._fail(request, self._random.choice(RANDOM_FAULTS))
-        prompt = prompt_of(body["messages"])
+        system = (
+            [{"role": "system", "content": body["system"]}] if "system" in body else []
+        )  # Anthropic's place for it.
+        prompt = prompt_of([*system, *body["messages"]])
         reply = self._script.next(prompt)
         if isinstance(reply, Fault):
             return await self._fail(request, reply)

@@ -78,11 +78,7 @@ def serve(tmp_path):
     with ExitStack() as servers:
 
         def start(judge, model=None, **keys):
-            def reply(prompt):
-                first = server.requests[-1]["messages"][0]
-                return judge(first["content"] if first["role"] == "system" else "", prompt)
-
-            server = servers.enter_context(JudgeServer(reply))
+            server = servers.enter_context(JudgeServer(lambda prompt: judge(prompt.system, prompt)))
             section = {"model": {"model": "m", "base_url": server.url, "max_retries": 0, **(model or {})}, **keys}
             (tmp_path / "judge.yaml").write_text(yaml.safe_dump({"judge": section}))
             return server, tmp_path / "judge.yaml"
