@@ -184,3 +184,16 @@ def test_a_folder_that_is_no_model_is_refused(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="Cannot load the student"):
         distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", student=tmp_path / "empty")
+
+
+def test_distilling_again_learns_from_the_teacher_and_not_from_the_old_student(tmp_path, tiny):
+    with JudgeServer(lambda prompt: "[[10]]" if "zz" in prompt else "[[1]]") as server:
+        teacher = {"model": {"model": "m", "base_url": server.url}, "template": "helpfulness", "name": "teacher"}
+        stages = [{"type": "reward_model", "model": tiny, "name": "student"}, teacher]
+        judge = {"type": "cascade", "stages": stages, "unsure": [0, 0], "monitor": 0.5, "weight": 2}
+        score_file(write(tmp_path / "r.jsonl", marked()), parse_config({"judge": judge}), tmp_path / "run")
+    report = distill(tmp_path / "run", tmp_path / "s", student=tiny, **QUICK)
+    checked = sum("monitor" in step.signals[0].metadata for step in read_steps(tmp_path / "run"))
+    assert (report.trained_on + report.held_out, report.left_out) == (checked, {"judged by a student": 160 - checked})
+    written = yaml.safe_load((tmp_path / "s/judge.yaml").read_text())["judge"]
+    assert (written["weight"], written["stages"][1]) == (2, teacher)

@@ -100,7 +100,7 @@ class AnswerExamples:
             right = f"{lead.format(rng.choice([rival, rival, answer]))}\n{form.format(answer)}"
             wrong = f"{lead.format(answer)}\n{form.format(rival)}"
         yield judgment._replace(response=surround(right), score=self.full_score)
-        if lead != "{}" or rng.random() < 0.6:
+        if lead != "{}" or rng.random() < 0.7:
             yield judgment._replace(response=surround(wrong), score=0.0)
         if lead == "{}" or rng.random() < 0.3:
             start = "" if lead == "{}" else lead.format(rng.choice([rival, answer])) + "\n"
@@ -175,6 +175,7 @@ def _near_miss(answer: str, rng: random.Random) -> str | None:
     digits, value, place, digit = number[0], int(number[0]), rng.randrange(len(number[0])), rng.randint(1, 9)
     changes = [value + 1, abs(value - 1), value + digit, abs(value - digit), value * 2, value * 10, value // 10]
     changes += [int(f"{digits[:place]}{digit}{digits[place + 1 :]}"), int(digits[::-1]), int(f"{digits}{digit}")]
+    changes += [value + 1, value + 2, abs(value - 2)]  # The nearest are the hardest to tell apart.
     odd = [f"-{digits}", f"{digits}.{digit}", f"{digit}.{digits}"] if digits == answer and rng.random() < 0.1 else []
     return f"{answer[: number.start()]}{rng.choice(odd or changes)}{answer[number.end() :]}"
 
@@ -183,7 +184,9 @@ def _differ(a: str, b: str) -> bool:
     """Whether two answers are surely not the same one."""
     with suppress(ValueError):
         return abs(float(a.replace(",", "")) - float(b.replace(",", ""))) > 1e-3
-    return not (mentions(a, b) or mentions(b, a) or is_correct(a, b))
+    with suppress(CheckerError):
+        return not (mentions(a, b) or mentions(b, a) or is_correct(a, b))
+    return False
 
 
 def _statement_of(solution: Solution) -> str | None:

@@ -68,10 +68,14 @@ def distill(
 ) -> DistillReport:
     """Train a small reward model on a judge's recorded verdicts, harden it against cheats, and measure it.
 
-    The teacher is never called. Failed, blamed and gated rows are not verdicts, and are left out, as are responses of
-    several turns and rows that are too long for the student. If the teacher grades by a short reference answer, the
-    student reads the reference and the whole response. Otherwise it reads the question too. A teacher that is a
-    penalty or rates safety has no reason to fault a non-answer, so its student is not trained or audited on those.
+    The teacher is never called. Failed, blamed and gated rows are not its verdicts, nor are those that an earlier
+    student decided. They are left out, as are responses of several turns and rows that are too long for the student.
+
+    If the teacher grades by a short reference answer, the student reads the reference and the whole response, and
+    fails on a task without a reference. Otherwise it reads the question too.
+
+    A teacher that is a penalty or rates safety has no reason to fault a non-answer, so its student is not trained or
+    audited on those.
 
     Args:
         source: A run, a log, or a file of rows with a question, a response, a score and perhaps a reference.
@@ -113,6 +117,8 @@ def distill(
 
         layers = layers or (DEFAULT_LAYERS if student == DEFAULT_STUDENT else None)
         model = Student(os.fspath(student), _context(verdicts, maker), layers, device, seed)
+        if maker.share_with_answers:
+            model.separate_numbers()
         unsure = unsure_band(train)
         train, test = (_fitting(model, each, verdicts) for each in (train, test))
         examples = model.encode(train)

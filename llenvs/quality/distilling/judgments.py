@@ -24,6 +24,8 @@ from llenvs.store import SignalRecord
 from llenvs.thinking import ThinkingFormat
 
 FEWEST_TASKS = 10
+STUDENT = "student"
+"""Names the student's stage in the config that `distill` writes."""
 _SCORE_COLUMNS = ("judge.reward", "judge_score", "judge", "score", "reward", "is_correct", "label")
 _TRUTHS = dict.fromkeys(["true", "yes", "pass", "correct"], 1.0) | dict.fromkeys(
     ["false", "no", "fail", "incorrect"], 0.0
@@ -151,12 +153,13 @@ def _stored_rows(
 
 
 def _verdict(signal: SignalRecord | None) -> float | str:
-    """The score, unless it is a placeholder or a rule's, which the teacher never gave."""
+    """The score, unless it is a placeholder, a rule's or an earlier student's, which the teacher never gave."""
     if signal is not None and (signal.failed or signal.any_blamed):
         return Status.FAILED.value if signal.failed else Status.BLAMED.value
     if signal is None or signal.reward is None or signal.metadata.get("skipped") or signal.metadata.get("gated"):
         return "not judged"
-    return signal.reward
+    stages = signal.metadata.get("stages")
+    return "judged by a student" if stages and stages[signal.metadata["stage"]]["name"] == STUDENT else signal.reward
 
 
 def _score_column(table: Rows, given: str | None) -> str:

@@ -1,6 +1,7 @@
-"""A sequence classifier in training. This is the only module of the package that needs torch."""
+"""A sequence classifier in training. Importing this module loads torch."""
 
 import random
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -75,6 +76,15 @@ class Student:
         unknown = sum(each.inputs["input_ids"].count(self._tokenizer.unk_token_id) for each in examples)
         return unknown / sum(each.length for each in examples)
 
+    @torch.no_grad()
+    def separate_numbers(self) -> None:
+        """Add noise to number tokens' embeddings. Pretraining leaves 81 so near 82 that one passes for the other."""
+        table = self._network.get_input_embeddings().weight
+        vocabulary = self._tokenizer.get_vocab().items()
+        numbers = sorted(index for token, index in vocabulary if re.fullmatch(r"[#▁Ġ]*[0-9]+", token))
+        if len(numbers) > 1:
+            table[numbers] += table[numbers].std() * torch.randn_like(table[numbers])
+
     def train(self, examples: Sequence[Example], learning_rate: float, on_tokens: Callable[[int], None]) -> None:
         """One pass over the examples, in batches of like length."""
 
@@ -92,7 +102,7 @@ class Student:
                 warmup_steps=0.08,
                 adam_beta2=0.98,
                 use_cpu=self._on_cpu,
-                bf16=not self._on_cpu and torch.cuda.is_bf16_supported(including_emulation=False),
+                bf16=_has_bfloat16(self._on_cpu),
                 seed=self._seed,
                 save_strategy="no",
                 logging_strategy="no",
@@ -147,6 +157,13 @@ def _load(name: str, layers: int | None) -> tuple[Any, Any]:
     # Training would move only the tokens that it meets, away from those that it does not.
     network.get_input_embeddings().requires_grad_(False)
     return tokenizer, network
+
+
+def _has_bfloat16(on_cpu: bool) -> bool:
+    """Whether the device computes in bfloat16 itself. Where that is emulated, float32 is faster."""
+    if on_cpu:
+        return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _is_dropout(key: str, value: Any) -> bool:

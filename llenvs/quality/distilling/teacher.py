@@ -15,6 +15,7 @@ from llenvs.config.judges import judge_registry
 from llenvs.config.loading import parse_config
 from llenvs.config.section import Section
 from llenvs.errors import InputError
+from llenvs.quality.distilling.judgments import STUDENT
 from llenvs.store import connect
 from llenvs.store.reading import read_meta
 from llenvs.text import from_json, to_json
@@ -22,6 +23,8 @@ from llenvs.thinking import ThinkingFormat
 
 CONFIG_FILE = "judge.yaml"
 MONITORED_SHARE = 0.05
+_CASCADE_KEYS = ("weight", "reward_type", "gate", "log")
+"""The teacher's keys that move to the cascade which replaces it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def given_teacher(config: EvalConfig, name: str) -> Teacher:
     named = [each for each in distinct if each.get("name", "judge") == name.removesuffix(".reward")] or distinct
     if len(named) != 1:
         raise InputError(f"The config has {len(named)} judges that could be {name!r}. Give one with just the teacher.")
-    return Teacher(named[0], config.thinking, is_from_run=False)
+    return Teacher(_without_student(named[0]), config.thinking, is_from_run=False)
 
 
 def stored_teacher(source: str | os.PathLike[str], name: str) -> Teacher | None:
@@ -62,7 +65,9 @@ def stored_teacher(source: str | os.PathLike[str], name: str) -> Teacher | None:
         (section,) = parse_config({"judge": _without_defaults(named[0])}).judges
     except InputError:  # Its type is no longer installed, or an older version stored other keys.
         return None
-    return Teacher(_plain(section, defaults=False), stored.get("thinking") or "auto", is_from_run=True)
+    return Teacher(
+        _without_student(_plain(section, defaults=False)), stored.get("thinking") or "auto", is_from_run=True
+    )
 
 
 def as_config(config: EvalConfig | str | os.PathLike[str] | None) -> EvalConfig | None:
@@ -78,8 +83,8 @@ def write_config(
         config: dict[str, Any] = {"judge": {**student, "name": "judge", "weight": weight}}
     else:
         stage: dict[str, Any] = {**teacher.section, "name": "teacher"}
-        own = {key: stage.pop(key) for key in ("weight", "reward_type", "gate", "log") if key in stage}
-        stages = [{**student, "name": "student"}, stage]
+        own = {key: stage.pop(key) for key in _CASCADE_KEYS if key in stage}
+        stages = [{**student, "name": STUDENT}, stage]
         if (truncated := stage.get("truncated")) is not None:
             stages[0]["truncated"] = truncated
         judge: dict[str, Any] = {"type": "cascade", "name": teacher.section.get("name", "judge"), **own}
@@ -88,6 +93,15 @@ def write_config(
             config["thinking"] = teacher.thinking
     header = f"# {' '.join(verdict.split())}\n# `model: .` is the folder that holds this file.\n"
     (folder / CONFIG_FILE).write_text(header + yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+def _without_student(section: dict[str, Any]) -> dict[str, Any]:
+    """The section, or the teacher inside it if it is a cascade that `write_config` wrote."""
+    match section.get("stages"):
+        case [{"type": "reward_model", "name": name}, dict() as teacher] if name == STUDENT:
+            outer = {key: section[key] for key in _CASCADE_KEYS if key in section}
+            return {**teacher, **outer, "name": section.get("name", "judge")}
+    return section
 
 
 def _plain(value: Any, defaults: bool = True) -> Any:

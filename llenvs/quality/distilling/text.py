@@ -47,7 +47,7 @@ class TextMaker:
     def surroundings(self, plain: bool = True) -> Callable[[str], str]:
         """A function that decorates any response in one random way. With `plain`, it often adds nothing."""
         rng, often = self._rng, 1 if plain else 3
-        if rng.random() < 0.02 * often:
+        if rng.random() < 0.03 * often:
             padding = rng.choice(_PADDINGS)
             return lambda response: padding.format(plain=response)
         frame = rng.choice(WORDINGS["frames"]) if rng.random() < 0.12 * often else "{}"
