@@ -18,8 +18,8 @@ class JudgeFailureError(LlenvsError, RuntimeError):
 class FailureMonitor:
     """Raises when over `max_failure_rate` of a reward's last 200 judgments failed, once 20 have finished.
 
-    A failure that no retry can mend, such as a bad key, raises at once. Blamed responses have their own limits: it
-    warns past a fifth, and raises past half. A rate of 1 never raises.
+    A failure that no retry can mend, such as a bad key, raises at once, even from inside a panel or a cascade.
+    Blamed responses have their own limits: it warns past a fifth, and raises past half. A rate of 1 never raises.
     """
 
     def __init__(self, max_failure_rate: float = 0.2) -> None:

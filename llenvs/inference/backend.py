@@ -36,6 +36,8 @@ class Backend:
 
     Args:
         cache: A SQLite file that processes can share; True for memory alone; False to call afresh every time.
+            The key covers the address, the model, the messages, the tools and the sampling parameters. Failures,
+            replies without a verdict, and calls at a temperature above 0 that name no `sample` are never cached.
         budget: Dollars, or a `Budget` shared with other backends.
         prices: Dollars for a million `input` and `output` tokens, where the listed ones do not apply.
     """

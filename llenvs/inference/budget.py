@@ -19,9 +19,17 @@ class BudgetError(FatalError):
 class Budget:
     """A limit in dollars, which several backends in one process may share.
 
-    Each call reserves its greatest likely cost before it is sent, so calls in flight cannot overrun the limit.
-    With a `ledger`, a file, the limit holds for all the processes that name it, and across restarts. Calls that
-    are in flight when a process crashes count as spent.
+    Each call reserves its greatest likely cost before it is sent, so calls in flight cannot overrun the limit. That
+    cost is for twice its estimated prompt, plus `max_tokens`. A call that is abandoned after it was sent, at a deadline
+    or a timeout, is charged all of it, since the provider may bill it and reports nothing. It shows in the signal's
+    `calls`.
+
+    Args:
+        dollars: The limit.
+        spent: What has been spent already.
+        ledger: A file, with which the limit holds across restarts and for all the processes that name it. A call that
+            would fit but for the other processes' reservations waits until those are settled. Calls that are in flight
+            when a process crashes count as spent.
     """
 
     def __init__(self, dollars: float, spent: float = 0.0, ledger: str | os.PathLike[str] | None = None) -> None:

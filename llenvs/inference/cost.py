@@ -14,7 +14,12 @@ _CLOSED_WEIGHTS = re.compile(r"(?:chat)?gpt-[3-9]|o\d|claude-|gemini-|grok-", re
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """Dollars for a million tokens. The provider's cache costs as much as `input` unless stated."""
+    """Dollars for a million tokens. The provider's cache costs as much as `input` unless stated.
+
+    A backend without prices of its own gets the listed ones, with their prompt-cache rates and long-prompt tiers. At an
+    address that the list does not know, such as a gateway or your own server, only closed models (GPT, Claude, Gemini
+    and Grok) get their maker's price.
+    """
 
     input: float
     output: float

@@ -42,7 +42,26 @@ Send: TypeAlias = Callable[[Endpoint, Request, Bill | None], Awaitable[Completio
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
-    """How a backend treats its servers. docs/speed.md explains each setting."""
+    """How a backend treats its servers. Each field is an option of `OpenAIBackend` and `AnthropicBackend`.
+
+    Backends on one address share connections, the concurrency limit and the rates, and take turns. Together they stay
+    under the highest of their ceilings, and under three quarters of the process's free file descriptors. When a
+    provider's rate-limit headers say that nothing is left, calls wait for the reset.
+
+    Args:
+        max_concurrency: A ceiling on the calls in flight to each address.
+        timeout: Seconds for each attempt. The default is 600, and `Health` may then end a stuck attempt sooner.
+        max_retries: How many more tries a call gets, after random waits from 0.25 s to 4 s, or as long as
+            `Retry-After` asks. While the server is serving other calls, the waits stay short and a failure counts for
+            less, so that random faults lose no call: overload counts as a tenth of a retry, a lost connection as a
+            quarter, and another error as a half. A timeout, or an error that took over 10 s, is retried only once.
+        outage_wait: Seconds to wait for a server that has worked before. A call fails if `Retry-After` asks for more
+            than this and more than a minute.
+        requests_per_minute: Spreads the calls evenly over each minute.
+        tokens_per_minute: Does the same for tokens. A call counts as its prompt's bytes over 4, plus `max_tokens`.
+        hedge: Sends a second copy of a call that takes 1.5 times the recent 90th percentile, for at most 8% more
+            calls. The losing copy is charged like the winner.
+    """
 
     max_concurrency: int = 1024
     timeout: float | None = None

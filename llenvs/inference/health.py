@@ -23,8 +23,15 @@ logger = logging.getLogger("llenvs")
 class Health:
     """Whether a backend's servers are serving.
 
-    When nothing has succeeded for a while, calls wait while `probe` is tried: for `outage_wait` seconds if the servers
-    have worked before, and only once if they never have. If that fails, every call under way gets a `FatalError`.
+    When calls have failed for 8 s with no success, or nothing has come back for 10 s more than the slowest reply so
+    far, calls wait while `probe` is tried: for `outage_wait` seconds if the servers have worked before, and only once
+    if they never have. If that fails, every call under way gets a `FatalError`. Probes stop with the batch, and are
+    not counted in usage or the budget.
+
+    Two more rules apply unless the user has set a `timeout`. A server that has never worked, takes connections and
+    says nothing gets a plain GET, and is given up if that has no answer in 10 s. If a server answers newer calls and
+    not an older one, that call is sent again after 30 s plus four times the slowest reply, and longer in proportion if
+    `max_tokens` is over 512. Its second try gets the whole timeout.
 
     Args:
         probe: Sends a tiny request, and returns the error if no server serves it.

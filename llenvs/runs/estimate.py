@@ -24,7 +24,7 @@ from llenvs.runtime.bridge import run_sync
 from llenvs.store import StepRecord
 
 Estimate: TypeAlias = dict[str, Any]
-"""As docs/cost.md describes it. Each figure is `[low, high]`."""
+"""As `estimate_run` describes it. Each figure is `[low, high]`."""
 
 SAMPLED_ROWS = 2000
 SAMPLED_TASKS = 100
@@ -44,7 +44,34 @@ _Totals: TypeAlias = dict[_Payer, NDArray[np.float64]]
 
 
 def estimate_run(config: EvalConfig | str | os.PathLike[str], *, batch: bool = False) -> Estimate:
-    """The calls, tokens and dollars that `run` would take. No model is called, and nothing is written."""
+    """The calls, tokens and dollars that `run` would take. No model is called, and nothing is written.
+
+    Up to 100 tasks of each environment, or 2,000 rows of a file, are played through the real judges with simulated
+    models, so tournaments, rubrics, gates and refinement count their own calls. The totals are scaled up to the whole
+    run, however much of it is done, and each end is moved out by three standard errors. Tasks are loaded as for a run,
+    so a data set on the Hugging Face Hub is fetched unless HF_HUB_OFFLINE=1 is set.
+
+    | | Low | High |
+    |---|---|---|
+    | Bytes in a prompt token | 5.5 | 2.5 |
+    | Each reply | 8 tokens, or 1 with `scoring: expected` | `max_tokens` |
+    | Identical calls in the sample | Paid once | Each paid |
+    | Refinement | One turn | `max_turns` |
+    | Cascade | The first stage | Every stage |
+    | Gate (in a file, the rows decide a gate on the checker) | Skips all it can | Skips nothing |
+
+    A run costs more than the range if replies are asked for again, if a few huge rows escape the sample, or if your own
+    rewards call a model. Those are not called here, and are imported only if they have no `name:`. A run costs less
+    through the provider's prompt cache, a `cache:` file, or duplicates across a large file.
+
+    The result is what `--json` prints. `total` has `calls`, `prompt_tokens`, `completion_tokens` and `cost`, each as
+    `[low, high]`. `policy` (or None) and each of `judges` have those, a `name` and a `model`. `unpriced` lists the
+    models with no known price, whose `cost` is None and is left out of the total. A local model costs 0. `episodes`,
+    `batch` and `budget` give the run's size and settings.
+
+    Args:
+        batch: Use the Batch APIs' prices.
+    """
     config = config if isinstance(config, EvalConfig) else load_config(config)
     ends = []
     for scenario in (Scenario(upper_bound=False), Scenario(upper_bound=True)):

@@ -1,7 +1,8 @@
 """Keeping Python's cycle collector from doubling the cost of a large batch.
 
 Thousands of calls in flight are thousands of young, living objects. At its default threshold the collector walks them,
-and then the whole heap, again and again, and frees nothing.
+and then the whole heap, again and again, and frees nothing. So while a batch of 64 or more is under way, its first
+threshold is raised to 250,000. It is put back afterwards.
 """
 
 import gc

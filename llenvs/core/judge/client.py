@@ -98,7 +98,12 @@ class _Control:
 
 
 class VerdictClient:
-    """Asks one backend for verdicts, by the rules in docs/failures.md. Retries of the transport happen below it."""
+    """Asks one backend for verdicts, and tests whose fault a missing one is. The backend retries the transport.
+
+    A verdict gets three tries. A reply that is cut off gets more room, up to 8,192 tokens (2,048 for a local model) or
+    four times `max_tokens`. After a reply without a verdict, the verdict alone is asked for. A control call is never
+    cached and is shared by the task's rows, and the agent's earlier turns are made neutral in it too.
+    """
 
     def __init__(self, backend: Backend, params: SamplingParams | None = None, cache: CacheSetting | None = None):
         if not isinstance(backend, Backend):

@@ -48,15 +48,21 @@ logger = logging.getLogger("llenvs")
 class APIBackend(Backend, ABC):
     """A model behind HTTP. A provider adds pure functions: `build_body`, `read_reply` and `read_usage`.
 
+    Calls follow HTTP_PROXY, HTTPS_PROXY, NO_PROXY, SSL_CERT_FILE and SSL_CERT_DIR as they stood when the backend was
+    made. A redirect to another server carries no key. For Anthropic, and for GPT-5.6 and later, the part of a prompt
+    before the response is marked for the provider's prompt cache once it passes 2,000 characters.
+
     The provider's key, organisation and custom headers from the environment go only to the provider, or to the address
     in `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`. `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` (HTTP proxies only),
     `NO_PROXY`, `SSL_CERT_FILE` and `SSL_CERT_DIR` are honoured. A `client` that has been used cannot be forked.
 
     Args:
         base_url: Another server that speaks the protocol, or a list of replicas to balance and fail over between.
+            A replica that fails is avoided for 2 s.
         api_key: The key. One from the provider's environment variable goes only to the provider's endpoint.
         api_key_env: The environment variable that holds the key.
         client: An SDK client to send through, for Azure, Bedrock or Vertex. It is slower, and cannot be pickled.
+            It reads a reply whole before its size is checked.
         options: The fields of `Traffic`, such as `max_concurrency` and `timeout`, and the arguments of `Backend`.
     """
 

@@ -2,6 +2,19 @@
 
 The status and the error's codes decide. Its wording counts only where the request does not hold the same words, since
 servers quote requests, and a policy writes part of each. An error that is not recognised is left to the control call.
+
+| The server sends | Retried | If it persists |
+|---|---|---|
+| Overload: 429, 503, 529, or a 402 with `Retry-After` | Yes | The row fails |
+| A lost connection, a body cut short, or 502 | Yes | The row fails |
+| 408, 409, another 5xx, or a 200 without a finished completion or its logprobs | Yes | A control call decides |
+| A timeout or a 504 | Once | A control call decides |
+| A refusal, an overflow, another 4xx, or a reply over 64 MB | Only by the judge | A control call decides |
+| 401, 402, 404, or an error code for a bad key or no quota | No | The job stops |
+
+A 403, or a first reply without logprobs, stops the job only if the same request with a neutral message gets it eight
+times running while no other call succeeds. A parameter that the model rejects is dropped once going without it has
+helped.
 """
 
 import json
