@@ -9,7 +9,7 @@ from numbers import Real
 from typing import TypeAlias
 
 from llenvs.errors import InputError, check_amount, check_count
-from llenvs.inference.attempt import Attempt
+from llenvs.inference.attempt_timeout import AttemptTimeout
 from llenvs.inference.backend import Bill
 from llenvs.inference.endpoint import Endpoint
 from llenvs.inference.errors import (
@@ -188,7 +188,7 @@ class Dispatcher:
         # Only a first attempt is ever taken to be stuck, so that a slow call loses time and not its reply.
         wait_factor = max(call.request.params.max_tokens / 512, 1) if first and self._traffic.max_retries else math.inf
         sent_at = call.sent_at = time.monotonic()
-        attempt = Attempt(sent_at, wait_factor, self._traffic.timeout)  # Health keeps the default timeout.
+        attempt = AttemptTimeout(sent_at, wait_factor, self._traffic.timeout)  # Health keeps the default timeout.
         try:
             with attempt:
                 health.sent(attempt)

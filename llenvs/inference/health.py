@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-from llenvs.inference.attempt import Attempt
+from llenvs.inference.attempt_timeout import AttemptTimeout
 from llenvs.inference.errors import FatalError, OverloadedError, TimedOutError, TransientError, UnreachableError
 from llenvs.runtime.backoff import backoff
 from llenvs.runtime.warnings import LimitedWarning
@@ -61,7 +61,7 @@ class Health:
         self._stuck_warning = LimitedWarning(every=300)
         self.successes = self.outages_survived = 0
         self.recovery: asyncio.Task[None] | None = None
-        self.attempts: dict[Attempt, None] = {}
+        self.attempts: dict[AttemptTimeout, None] = {}
         """The attempts in flight, oldest first."""
 
     def check(self, call_began: float) -> None:
@@ -74,7 +74,7 @@ class Health:
         now = time.monotonic()
         return now - self._succeeded_at < RECENT_SECONDS or now - self._oldest_sent(now) > 2 * failure_seconds + 0.05
 
-    def sent(self, attempt: Attempt) -> None:
+    def sent(self, attempt: AttemptTimeout) -> None:
         self.attempts[attempt] = None
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS / 10, self._watch)
@@ -188,6 +188,6 @@ class Health:
         self.stop_probing()
 
 
-def _interrupt(attempts: Iterable[Attempt]) -> None:
+def _interrupt(attempts: Iterable[AttemptTimeout]) -> None:
     for attempt in attempts:
         attempt.interrupt()

@@ -1,10 +1,10 @@
-"""One try at a call, which a timer or the health check may interrupt."""
+"""Ending one try at a call, by a timer or at the request of the health check."""
 
 import asyncio
 from typing import Self
 
 
-class Attempt:
+class AttemptTimeout:
     """A `with` block that raises `TimeoutError` once it is interrupted, or after `timeout` seconds.
 
     It does the work of `asyncio.timeout` at less cost, since it needs no coroutine and usually no timer.

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from llenvs.inference.attempt import Attempt
+from llenvs.inference.attempt_timeout import AttemptTimeout
 from tests.inference.simulation import simulate
 
 
@@ -22,7 +22,7 @@ def test_an_interruption_is_a_timeout_and_the_callers_cancellation_goes_on(timeo
 
     async def call():
         try:
-            with Attempt(0, 1, timeout) as attempt:
+            with AttemptTimeout(0, 1, timeout) as attempt:
                 attempts.append(attempt)
                 result = await asyncio.sleep(3, "reply")
         except TimeoutError as error:
