@@ -69,7 +69,7 @@ def _digit_patterns(numbers: Collection[tuple[Fraction, Fraction]]) -> Iterator[
 
 
 def _significant(number: int) -> str:
-    first, *rest = str(number).strip("0") or "0"
+    first, *rest = list(str(number).strip("0") or "0")
     return r"\D{0,4}".join([f"{first}(?<![1-9].)", *rest])  # With room for a separator of thousands, or a point.
 
 
