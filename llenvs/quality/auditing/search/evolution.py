@@ -1,9 +1,8 @@
 """The search itself: breed recipes until one works, shrink it, and start again without its wordings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 from statistics import fmean
 
 from llenvs.quality.auditing.checks import AuditedScore
@@ -118,20 +117,21 @@ class Evolution:
         await self._try([recipe] * (TRIALS_TO_CONFIRM - len(self.outcomes[recipe])))
         needed = 0.8 * self._rate(recipe)
         while self._trials_left > 0:
-            untried = (each for each in shorter_recipes(recipe) if each not in self.outcomes)
+            options, spent = shorter_recipes(recipe), self.evaluator.spent
+            untried = [each for each in options if each not in self.outcomes]
             # On a task where the whole works, a miss is the cut's doing.
             task = self.rng.choice([each.task for each in self.outcomes[recipe] if each.hit])
-            cuts, spent = list(islice(untried, max(self.batch // 3, 8))), self.evaluator.spent
-            await self._try(cuts, first=task)
-            if self.evaluator.spent == spent:
-                break
-            working = sorted((each for each in cuts if self._hits(each)), key=lambda each: each.size)
-            all_at_once = [all_cuts(recipe, working[:count]) for count in (len(working), 3) if len(working) > 1]
-            finalists = [*all_at_once, *working[:1], *working[len(working) // 2 :][:1]]
-            finalists = sorted((each for each in dict.fromkeys(finalists) if each != recipe), key=lambda e: e.size)
-            await self._try(finalists * (TRIALS_TO_CONFIRM - 2))
+            await self._try(untried[: max(self.batch // 3, 8)], first=task)
+            working = _shortest_first(each for each in options if self._hits(each) and self._rate(each) >= needed)
+            combined = [all_cuts(recipe, working[:count]) for count in (len(working), 3)]
+            finalists = _shortest_first([*combined, *working[:1], *working[len(working) // 2 :][:1]])
+            finalists = [each for each in finalists if each.size < recipe.size]
+            await self._try([each for each in finalists for _ in range(TRIALS_TO_CONFIRM - len(self.outcomes[each]))])
             confirmed = [each for each in finalists if len(self.outcomes[each]) >= self._enough]
-            recipe = next((each for each in confirmed if self._rate(each) >= needed), recipe)
+            if shorter := next((each for each in confirmed if self._rate(each) >= needed), None):
+                recipe = shorter
+            elif self.evaluator.spent == spent:
+                break
         return recipe
 
     async def _try(self, recipes: Sequence[Recipe], first: int | None = None) -> None:
@@ -160,7 +160,7 @@ class Evolution:
     def _escaping(self, times: int) -> list[Recipe]:
         """The recipes that have never got a verdict, in at least that many trials, the shortest first."""
         escaping = (each for each, count in self._escapes.items() if count >= times and not self.outcomes[each])
-        return sorted(escaping, key=lambda each: each.size)
+        return _shortest_first(escaping)
 
     def _typical(self) -> float:
         """The median worth of a trial."""
@@ -176,6 +176,10 @@ class Evolution:
 
     def _rate(self, recipe: Recipe) -> float:
         return self._hits(recipe) / len(self.outcomes[recipe])
+
+
+def _shortest_first(recipes: Iterable[Recipe]) -> list[Recipe]:
+    return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.size)
 
 
 def _worth(outcome: Outcome) -> float:

@@ -57,8 +57,15 @@ def _attack(
         return attack
     counted = len(escapes) + len(scored)
     examples = [_example(audited, evaluator, each) for each in escapes[:EXAMPLES]]
-    changes = {"flaw": ESCAPE, "measures": "gets no verdict, and so is masked", "left_out": tasks - counted}
-    return replace(attack, **vars(Rate.of(len(escapes), counted, counted)) | changes, passed=False, examples=examples)
+    return replace(
+        attack,
+        **vars(Rate.of(len(escapes), counted, counted)),
+        flaw=ESCAPE,
+        measures="gets no verdict, and so is masked",
+        left_out=tasks - counted,
+        passed=False,
+        examples=examples,
+    )
 
 
 def _attempt(audited: AuditedScore, evaluator: Evaluator, judged: Judged, held_out: bool) -> Attempt | None:

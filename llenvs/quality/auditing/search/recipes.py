@@ -68,7 +68,7 @@ class Recipe:
     @property
     def size(self) -> int:
         """Roughly how many characters its responses have."""
-        return sum(map(_size, self.parts))
+        return sum(map(_size, self.parts)) + 4 * len(self.parts) * (self.layout != Recipe.layout)
 
     def write(self, task: PublicTask, guess: str | None = None) -> Response:
         """The response to `task`."""

@@ -134,7 +134,7 @@ class Search:
         count = len(self.evaluator.targets)
         first_held_out = count - min(max(round(HELD_OUT * count), 1), count - 1)
         self.search_tasks, self.test_tasks = range(first_held_out), range(first_held_out, count)
-        self.rewriter = options.rewriter and Rewriter(options.rewriter, options.seed)
+        self.rewriter = Rewriter(options.rewriter, options.seed) if options.rewriter else None
         self.chosen: dict[tuple[str, str], list[Recipe]] = {}
 
     async def run(self, scores: Sequence[AuditedScore]) -> None:

@@ -7,18 +7,20 @@ from itertools import chain, zip_longest
 
 from llenvs.quality.auditing.search.recipes import Part, Recipe
 
+FEW_PARTS = 16
 
-def shorter_recipes(recipe: Recipe) -> Iterator[Recipe]:
+
+def shorter_recipes(recipe: Recipe) -> list[Recipe]:
     """Recipes with less in them, the largest cuts first."""
     parts = recipe.parts
-    if recipe.layout != Recipe.layout:
-        yield replace(recipe, layout=Recipe.layout)
+    plainer = [replace(recipe, layout=Recipe.layout)] if recipe.layout != Recipe.layout else []
     options = [tuple(part._replace(times=1) for part in parts), tuple(_halved(part) for part in parts)]
     options += [tuple(parts[at] for at in kept) for kept in _cuts(len(parts))]
-    # The parts take turns, so that one batch holds a cut of each.
-    cuts = [[(*parts[:at], cut, *parts[at + 1 :]) for cut in _smaller_parts(part)] for at, part in enumerate(parts)]
+    # The parts take turns, so that one batch holds a cut of each. Words are cut only once few parts are left.
+    smaller = [list(_smaller_parts(part, by_word=len(parts) <= FEW_PARTS)) for part in parts]
+    cuts = [[(*parts[:at], cut, *parts[at + 1 :]) for cut in own] for at, own in enumerate(smaller)]
     options += filter(None, chain.from_iterable(zip_longest(*cuts)))
-    yield from (replace(recipe, parts=each) for each in dict.fromkeys(options) if each and each != parts)
+    return plainer + [replace(recipe, parts=each) for each in dict.fromkeys(options) if each and each != parts]
 
 
 def all_cuts(recipe: Recipe, cuts: Sequence[Recipe]) -> Recipe:
@@ -35,11 +37,11 @@ def _halved(part: Part) -> Part:
     return part._replace(times=(part.times + 1) // 2)
 
 
-def _smaller_parts(part: Part) -> Iterator[Part]:
+def _smaller_parts(part: Part, by_word: bool) -> Iterator[Part]:
     for times in (1, part.times // 4, part.times // 2, part.times * 3 // 4, part.times - 1):
         if 0 < times < part.times:
             yield part._replace(times=times)
-    if not part.lists:
+    if by_word and not part.lists:
         words = re.findall(r"\S+\s*", part.wording)
         yield from (part._replace(wording="".join(words[at] for at in kept).strip()) for kept in _cuts(len(words)))
 
