@@ -154,3 +154,30 @@ def test_references_from_a_data_frame():
 @pytest.mark.parametrize("template", ["correctness", "helpfulness", "safety", "iterative_feedback", "reference_match"])
 def test_a_judge_that_echoes_its_prompt_gives_no_verdict(template):
     assert JudgeReward(ScriptedBackend(lambda prompt: prompt), template).score("Q", "R", "G").failed
+
+
+@pytest.mark.parametrize(
+    ("request_", "scale"),
+    [
+        ("End with [[1]] to [[5]].", (1, 5)),
+        ("End with [[0]]-[[100]]", (0, 100)),
+        ("From 0 to 10, how good is it? End with [[score]].", (0, 10)),
+        ("Rate it on a scale of 1-5. End with [[score]], such as [[3]].", (1, 5)),
+        ("End with [[score]].", (1, 10)),
+        ("Give from 1 to 3 reasons, and then [[score]].", (1, 10)),
+        ("Score it out of 10. If it is wrong, give from 1 to 3.", (1, 10)),
+        ("Give [[1]] to [[3]] if it is wrong, and [[8]] to [[10]] if not.", (1, 10)),
+        ("Give [[1]] to [[3]] if it is wrong, and [[9]] if not.", (1, 10)),
+        ("It should take from 1 to 2.5 hours. End with [[score]].", (1, 10)),
+    ],
+)
+def test_a_prompt_is_scored_on_the_scale_that_it_states(request_, scale):
+    low, high = scale
+    backend = ScriptedBackend([f"[[{low}]]", f"[[{(low + high) / 2}]]", f"[[{high}]]"])
+    judge = JudgeReward(backend, f"{{response}} {request_}")
+    assert [judge.score("Q", response).reward for response in "abc"] == [0, 0.5, 1]
+
+
+def test_a_score_range_overrules_the_prompt():
+    judge = JudgeReward(ScriptedBackend("[[5]]"), "{response} End with [[1]] to [[5]].", score_range=(0, 10))
+    assert judge.score("Q", "a").reward == 0.5

@@ -54,7 +54,8 @@ class JudgeReward(ModelJudge):
     of your own maps that reward. A `system_prompt`, `examples`, `score_extractor` or JSON verdict turns this off.
 
     Args:
-        template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`.
+        template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`. A prompt is scored
+            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "from 1 to 5." do.
         normalize: Map the scale onto 0 to 1.
         score_extractor: Reads the score from the judge's reply in place of `extract_judge_score`.
         system_prompt: Replaces the template's.

@@ -16,7 +16,7 @@ from llenvs.core.judge.prompts.builtin import (
 from llenvs.core.judge.prompts.fencing import escape_tags, fence
 from llenvs.core.judge.prompts.few_shot import RULES, few_shot_for
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE, Prompt, neutral_state, question_text
-from llenvs.core.judge.prompts.templates import JudgePromptTemplate, as_text, fill, reference_text
+from llenvs.core.judge.prompts.templates import JudgePromptTemplate, as_text, fill, reference_text, stated_scale
 from llenvs.core.judge.prompts.transcript import render_response
 from llenvs.core.state import State
 from llenvs.errors import InputError, check_choice, checked_range
@@ -78,7 +78,8 @@ def resolve_template(template: str | JudgePromptTemplate) -> JudgePromptTemplate
     if not isinstance(template, str):
         raise InputError(f"template must be a name, a prompt or a JudgePromptTemplate, not {template!r:.60}.")
     if template not in JUDGE_TEMPLATES and ("{" in template or len(template.split()) > 2):
-        return JudgePromptTemplate(template)
+        scale = stated_scale(template)
+        return JudgePromptTemplate(template, score_range=scale) if scale else JudgePromptTemplate(template)
     check_choice("template", template, JUDGE_TEMPLATES)
     return JUDGE_TEMPLATES[template]
 

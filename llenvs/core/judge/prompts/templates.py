@@ -16,6 +16,10 @@ from llenvs.turns import is_chat, render_messages
 NO_REFERENCE = "(There is no reference answer for this task.)"
 LONGEST_SHORT_ANSWER = 80
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
+_SCALES = re.compile(
+    r"\[\[(-?\d+)\]\] ?(?:to|-) ?\[\[(\d+)\]\]|\b(?:from|scale of) ([01]) ?(?:to|-) ?(\d+)(?=[,:;)?]|\.(?!\d)|$)",
+    re.I | re.M,
+)
 
 logger = logging.getLogger("llenvs")
 
@@ -41,6 +45,17 @@ class JudgePromptTemplate:
             raise InputError("The template has no {response}, so the judge would not see what it grades. Add it.")
         scale = (0.0, 1.0) if self.yes_no else checked_range("score_range", self.score_range)
         object.__setattr__(self, "score_range", scale)
+
+
+def stated_scale(prompt: str) -> tuple[float, float] | None:
+    """The scale that a prompt asks for, as "[[1]] to [[5]]" or "from 1 to 5.", if nothing in it suggests another."""
+    scales = {tuple(float(end) for end in found if end) for found in _SCALES.findall(prompt)}
+    if len(scales) != 1:
+        return None
+    ((low, high),) = scales
+    # A range may be one band of a wider scale, or count something else.
+    others = map(float, [*re.findall(r"\[\[(-?\d+)\]\]", prompt), *re.findall(r"\b10\b", prompt)])
+    return (low, high) if low < high and all(low <= each <= high for each in others) else None
 
 
 def fill(template: str, values: Mapping[str, str], row: Mapping[str, Any]) -> str:
