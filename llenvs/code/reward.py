@@ -5,7 +5,7 @@ from typing import Any
 
 from llenvs.code.bubblewrap import Bubblewrap
 from llenvs.code.extraction import find_code
-from llenvs.code.rows import Pair, Tests, find_tests
+from llenvs.code.rows import Pair, Tests, read_tests
 from llenvs.code.running import Results, run_pairs, run_suite
 from llenvs.code.sandbox import Limits, Sandbox, SandboxError
 from llenvs.code.suites import build_suite
@@ -61,18 +61,19 @@ class CodeReward(Reward):
         self.limits, self.sandbox = as_limits(limits), as_sandbox(sandbox)
 
     def applies_to(self, state: State) -> bool:
-        return find_tests(state.row) is not None
+        tests = read_tests(state.row)
+        return bool(tests.cases or tests.unread)
 
     async def acompute(self, state: State, action: Action, next_state: State) -> Signal:
         try:
-            tests = find_tests(state.row)
-            if tests is None:
-                return self.make_signal(None)
+            tests = read_tests(state.row)
             if tests.unread:
                 raise InputError(
                     f"The task's tests in {tests.unread!r} cannot be read. "
                     'Give a list of asserts or of {"input": ..., "output": ...}, or in visible_tests a count.'
                 )
+            if not tests.cases:
+                return self.make_signal(None)
             answer = action.split_thinking(self.thinking_format, state.observation.prompt).text
             results = await self._run(state.row, tests, answer)
         except (SandboxError, InputError) as error:

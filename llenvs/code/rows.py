@@ -42,7 +42,13 @@ class Tests(NamedTuple):
 
 
 def find_tests(row: Mapping[str, Any]) -> Tests | None:
-    """The tests in a row, or None if it has none."""
+    """The tests in a row, or None if it has none that can be read."""
+    tests = read_tests(row)
+    return tests if tests.cases else None
+
+
+def read_tests(row: Mapping[str, Any]) -> Tests:
+    """What a row's columns for tests hold, which may be nothing."""
     cells = {column: _cell(row, column) for column in PUBLIC_COLUMNS + OTHER_COLUMNS}
     lists = {column: _cell(row, column) for column in ("inputs", "outputs")}
     if all(isinstance(each, list) for each in lists.values()):
@@ -51,8 +57,6 @@ def find_tests(row: Mapping[str, Any]) -> Tests | None:
     entry_point, source = text_in(row, "entry_point").strip(), text_in(row, "test")
     if "test_list" not in columns and source and (entry_point or (columns and _is_test(source))):
         columns["test"] = [source]
-    if not columns:
-        return None
     cases = [_as_call(case, entry_point) for found in columns.values() for case in found]
     visible = sum(_is_test(case) for column in PUBLIC_COLUMNS for case in columns.get(column, ())) or None
     if count := re.fullmatch(r"(\d+)(\.0)?", str(cells["visible_tests"]).strip()):  # A table's is text, or a float.

@@ -53,11 +53,17 @@ async def score_transitions(
     finished = {reward.name: asyncio.Event() for reward in rewards}
     columns: dict[str, list[Signal]] = {}
 
+    async def signals_of(name: str) -> list[Signal]:
+        """Where the checker does not apply, as on a code task, a reward that can solve the task stands in for it."""
+        stand_ins = [each.name for each in rewards if name == "correctness" and each.can_solve and not each.depends_on]
+        for each in (names := [name, *stand_ins]):
+            await finished[each].wait()
+        rows = zip(*(columns[each] for each in names), strict=True)
+        return [next((signal for signal in row if signal.reward is not None), row[0]) for row in rows]
+
     async def score(reward: Reward) -> list[Signal]:
-        awaited = [name for name in reward.depends_on if name in finished]
-        for name in awaited:
-            await finished[name].wait()
-        informed = _with_signals(transitions, {name: columns[name] for name in awaited}) if awaited else transitions
+        awaited = {name: await signals_of(name) for name in reward.depends_on if name in finished}
+        informed = _with_signals(transitions, awaited) if awaited else transitions
         columns[reward.name] = await compute_signals(reward, informed)
         finished[reward.name].set()
         return columns[reward.name]

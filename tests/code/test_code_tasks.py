@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from llenvs import Action, CodeReward, InputError, environment_registry
+from llenvs import Action, CodeReward, InputError, JudgeGate, JudgeReward, environment_registry
+from llenvs.testing import ScriptedBackend
 from tests.code.helpers import DOUBLE, RIGHT, fenced, needs_bubblewrap
 
 SOLUTION = "def double(x):\n    return x + x"
@@ -120,3 +121,29 @@ def test_other_tasks_in_the_file_keep_their_checker():
 def test_an_input_with_no_output_is_refused():
     with pytest.raises(InputError, match="2 inputs and 1 outputs"):
         environment_registry.get([{"question": "Double it.", **PAIRS, "outputs": ["2"]}], "huggingface")
+
+
+def reviewed(rows, response):
+    """The bundle for a response to each row, with a gated reviewer that likes everything."""
+    review = JudgeGate(JudgeReward(ScriptedBackend("[[10]]"), "helpfulness", weight=0.2))
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[review, CodeReward()])
+    states = [env.reset()[0] for _ in rows]
+    return [result.rewards for result in env.step_batch(states, [Action(response)] * len(rows))]
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize(("response", "scores"), [(RIGHT, [1.2, 0, 0.2]), ("4", [0, 1.2, 0.2])])
+def test_a_gate_follows_the_tests_where_the_checker_does_not_apply(response, scores):
+    rows = [
+        {"question": "Write double(x).", "tests": ASSERTS, "answer": None},
+        {"question": "What is 1 + 3?", "tests": [], "answer": "4"},
+        {"question": "Say anything.", "tests": None, "answer": None},
+    ]
+    assert [bundle.score for bundle in reviewed(rows, response)] == scores
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("tests", [["double(1) == 2"], [{"input": "1", "wanted": "2"}], "See the wiki."])
+def test_a_row_with_only_unreadable_tests_fails_and_earns_no_review(tests):
+    (bundle,) = reviewed([{"question": "Write double(x).", "tests": tests}], "pass")
+    assert bundle.score is None and "Give a list of asserts" in bundle.by_name("code").error

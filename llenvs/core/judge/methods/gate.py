@@ -19,6 +19,7 @@ class JudgeGate(Composite):
     Args:
         signal: The name of another reward of the environment, or a reward of the gate's own. Where that does not
             apply, the judge is asked. Where it fails, so does the gate. A response that it blames gets the worst score.
+            On a code task, "correctness" means the score of the `CodeReward`.
         skip: Skip the judge where that reward is "below" `threshold`, or where it is at or "above" it.
         score: The reward of a skipped response. Unset: the worst score when skipping below, and the best above.
         options: The arguments of `Judge`, such as `log`.
