@@ -1,6 +1,7 @@
 """The environment contract."""
 
 import copy
+import inspect
 import math
 import operator
 import random
@@ -81,7 +82,7 @@ class Environment(ABC):
 
     _checked_rewards: tuple[Reward, ...] | None = None
     max_turns = 1
-    """The most turns in an episode, where a subclass says. Wrappers of single-turn tasks refuse more."""
+    """The most turns in an episode. A subclass with several sets it, and an episode that reaches it is `truncated`."""
     members: "Sequence[Environment]" = ()
     """The environments that a mixture or a curriculum takes its tasks from."""
     max_concurrent_episodes: int | None = None
@@ -217,9 +218,7 @@ class Environment(ABC):
             pairs = zip(states, actions, strict=True)
             actions = [action.split_thinking(self.thinking, state.observation.prompt) for state, action in pairs]
             with logged_by(self.log):
-                results = await self.advance(states, actions)
-            if len(results) != len(states) or not all(isinstance(result, StepResult) for result in results):
-                raise InputError(f"{type(self).__name__}.advance must return one StepResult for each state.")
+                results = await self._checked_advance(states, actions)
             if not self.recovers_from_failures:
                 results = list(map(_with_earlier_failure, results, states))
             steps = list(zip(states, actions, results, strict=True))
@@ -228,6 +227,17 @@ class Environment(ABC):
             records = [result.as_record(state, action) for state, action, result in steps]
             await self.log.write(records)
             return [_labelled(r, s, record.episode) for (s, _, r), record in zip(steps, records, strict=True)]
+
+    async def _checked_advance(self, states: Sequence[State], actions: Sequence[Action]) -> list[StepResult]:
+        if not inspect.isawaitable(pending := self.advance(states, actions)):
+            raise InputError(f"{type(self).__name__}.advance must be written with `async def`.")
+        results = await pending
+        is_each = isinstance(results, Sequence) and all(isinstance(result, StepResult) for result in results)
+        if not is_each or len(results) != len(states):
+            raise InputError(f"{type(self).__name__}.advance must return one StepResult for each state.")
+        if self.max_turns == 1 or self.members:  # A member applies its own limit.
+            return results
+        return [_within(self.max_turns, result, state) for result, state in zip(results, states, strict=True)]
 
     def _checked_index(self, index: Any) -> int:
         if isinstance(index, bool) or not hasattr(index, "__index__") or not 0 <= index < len(self):
@@ -253,6 +263,12 @@ def _check_steps(states: Sequence[State], actions: Sequence[Action]) -> None:
             raise InputError(f"Expected an Action, not {type(action).__name__}. Use Action(text=...).")
         if state.metadata.get("done"):
             raise InputError("This episode has finished. Call reset() to start another.")
+
+
+def _within(max_turns: int, result: StepResult, state: State) -> StepResult:
+    """Truncate an episode that would otherwise go on past `max_turns`."""
+    is_last = state.metadata.get("turn", 0) + 1 >= max_turns
+    return replace(result, truncated=True) if is_last and not result.done else result
 
 
 def _with_earlier_failure(result: StepResult, state: State) -> StepResult:

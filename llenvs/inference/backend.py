@@ -1,6 +1,7 @@
 """The base of every backend."""
 
 import asyncio
+import inspect
 import math
 import os
 import time
@@ -83,7 +84,10 @@ class Backend:
         await bill.reserve()
         try:
             started = time.perf_counter()
-            reply = await self._complete(request)
+            pending = self._complete(request)
+            reply = await pending if inspect.isawaitable(pending) else None
+            if not isinstance(reply, Completion):
+                raise InputError(f"{type(self).__name__}._complete must be an `async def` that returns a Completion.")
             return bill.charge(reply, reply.latency or time.perf_counter() - started)
         except asyncio.CancelledError:
             if self.bills_abandoned_calls:

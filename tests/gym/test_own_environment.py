@@ -8,10 +8,12 @@ from typer.testing import CliRunner
 
 from llenvs import (
     Action,
+    Backend,
     Environment,
     InputError,
     IterativeEnvironment,
     JudgeReward,
+    Mixture,
     Observation,
     SignalBundle,
     State,
@@ -20,6 +22,7 @@ from llenvs import (
 )
 from llenvs.cli import app
 from llenvs.gym import GymEnv, GymVectorEnv
+from llenvs.inference import Completion
 from llenvs.inference.errors import FatalError
 from llenvs.testing import JudgeServer, ScriptedBackend
 from tests.gym import guessing_game
@@ -123,6 +126,7 @@ class Careless(Environment):
     ("results", "message"),
     [
         (lambda state: [], "one StepResult for each"),
+        (lambda state: StepResult(state, SignalBundle(), 0.0, True), "one StepResult for each"),
         (lambda state: [state], "one StepResult for each"),
         (lambda state: [StepResult(state, SignalBundle(), float("nan"), True)], "finite"),
     ],
@@ -141,3 +145,38 @@ def test_only_one_turn_that_uses_its_rewards_can_be_refined():
         env = IterativeEnvironment(inner, 2, [JudgeReward(ScriptedBackend())])
         with pytest.raises(InputError, match=message):
             env.step(env.reset()[0], Action("5"))
+
+
+def test_an_advance_that_is_not_async_is_named():
+    class Blocking(Careless):
+        def advance(self, states, actions):
+            return self.results(states[0])
+
+    env = Blocking(lambda state: [StepResult(state, SignalBundle(), 0.0, True)])
+    with pytest.raises(InputError, match="async def"):
+        env.step(env.reset()[0], Action("Hello."))
+
+
+def test_an_episode_is_truncated_at_its_own_max_turns():
+    def endings(env):
+        state, found = env.reset(options={"task_index": 0})[0], []
+        while len(found) < 5 and not state.metadata["done"]:
+            result = env.step(state, Action("Hello."))
+            state, found = result.next_state, [*found, result.truncated]
+        return found
+
+    limited, unlimited = (Careless(lambda state: [StepResult(state, SignalBundle(), 0.0, False)]) for _ in range(2))
+    limited.max_turns = 3
+    assert endings(limited) == endings(Mixture({"a": limited, "b": unlimited})) == [False, False, True]
+    assert endings(unlimited) == endings(Mixture({"a": unlimited, "b": limited})) == [False] * 5
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_backend_that_is_written_wrongly_is_named(is_async):
+    async def gives_text(self, request):
+        return "[[10]]"
+
+    complete = gives_text if is_async else lambda self, request: Completion("[[10]]")
+    backend = type("Mine", (Backend,), {"_complete": complete})("mine")
+    with pytest.raises(InputError, match=r"Mine\._complete must be an `async def` that returns a Completion"):
+        JudgeReward(backend).score("2 + 2?", "4")
