@@ -38,7 +38,7 @@ from llenvs.core.judge import (
     TrajectoryJudge,
 )
 from llenvs.core.judge.calibration import Calibration
-from llenvs.core.judge.methods.criteria import as_criteria
+from llenvs.core.judge.methods.criteria import Criterion, as_criteria
 from llenvs.core.judge.prompts.prompter import Prompter
 from llenvs.core.reward import Reward, RewardFunction
 from llenvs.core.veto import Veto
@@ -127,6 +127,10 @@ class _RubricConfig(BaseJudgeConfig):
     def _check_criteria(cls, criteria: Any) -> Any:
         if not isinstance(criteria, str):
             as_criteria(criteria)
+            for each in criteria.values() if isinstance(criteria, dict) else criteria:
+                for key, value in each.items() if isinstance(each, dict) else ():
+                    if value is None and key not in Criterion.__annotations__:
+                        raise InputError(f"A criterion has the stray key {key!r}. Put text that has a comma in quotes.")
         return criteria
 
 

@@ -71,6 +71,11 @@ class FunctionReward(Reward):
         for each, parameter in parameters.items():
             variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             if parameter.default is parameter.empty and not variadic and each not in (*_SUPPLIED, *self.args):
+                if each in ("prompts", "completions"):
+                    raise InputError(
+                        f"{self.name} takes a batch, as TRL's reward functions do. "
+                        "Have it take one `response`, and return one number."
+                    )
                 raise unknown(f"parameter of {self.name}", each, _SUPPLIED)
         try:
             inspect.signature(function).bind(**dict.fromkeys(self._wanted), **self.args)

@@ -117,6 +117,13 @@ class IterativeEnvironment(Environment):
             )
         for name in {checker, solved_by} - {None, "correctness"}:
             check_choice("signal", name, [reward.name for reward in rewards])
+        for reward in rewards:
+            if reward.name == solved_by and reward.bounds and solved_at > reward.bounds[1]:
+                low, high = reward.bounds
+                raise InputError(
+                    f"{solved_by!r} scores from {low:g} to {high:g}, so it would never reach {solved_at:g}. "
+                    "Give solved_at on that scale."
+                )
         critics = [BlindCritic.of(critic, rewards)] if critic else []
         super().__init__(inner.name, [*rewards, *critics], log=log or inner.log, thinking=inner.thinking)
         self.inner, self.instruction, self._only_public_feedback = inner, instruction, bool(critics)

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from llenvs import InputError, JudgeReward, Reward, SamplingParams
-from llenvs.config import EvalConfig, judge_registry, parse_config
+from llenvs.config import EvalConfig, judge_registry, load_config, parse_config
 from llenvs.quality import audit_config
 from llenvs.testing import JudgeServer
 
@@ -126,3 +126,11 @@ def test_an_installed_package_adds_a_type_by_its_entry_point(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["environments"]["rows.jsonl"]["signals"]["tone"]["mean"] == 1
+
+
+@pytest.mark.parametrize("criteria", ["[{name: a, description: Short, clear.}]", "{a: {description: Short, clear.}}"])
+def test_a_criterion_that_a_comma_cut_short_is_refused(criteria, tmp_path):
+    path = tmp_path / "rubric.yaml"
+    path.write_text(f"judge: {{type: rubric, model: {{model: m}}, criteria: {criteria}}}")
+    with pytest.raises(InputError, match=r"'clear\.'.*quotes"):
+        load_config(path)

@@ -199,3 +199,8 @@ def test_a_plain_reward_may_declare_what_a_subclass_does():
     env = environment_registry.get([{"question": "a"}, {"question": "b"}], "huggingface", extra_rewards=[Own()])
     assert backends_of(env.rewards) == [judge.backend]
     assert [env.has_reward(env.start(index)) for index in (0, 1)] == [False, True]
+
+
+def test_a_reward_function_in_trls_form_is_explained():
+    with pytest.raises(InputError, match="take one `response`"):
+        make(lambda completions, **columns: [1.0] * len(completions))

@@ -274,3 +274,10 @@ def test_bad_states_leave_the_environment_usable():
     with pytest.raises(InputError, match="single-turn"):
         IterativeEnvironment(env)
     assert env.step(first, Action(RIGHT)).reward == 0.8
+
+
+def test_a_score_that_the_judge_cannot_reach_is_refused():
+    with pytest.raises(InputError, match="from 0 to 1, so it would never reach 9"):
+        IterativeEnvironment(tasks(None), 3, [judge_of("[[9]]")], solved_by="judge", solved_at=9)
+    env = IterativeEnvironment(tasks(None), 3, [judge_of("[[9]]", normalize=False)], solved_by="judge", solved_at=9)
+    assert play(env, "A draft.")[0].info["solved"]
