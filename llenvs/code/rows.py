@@ -17,6 +17,7 @@ PUBLIC_COLUMNS = ("visible_tests", "public_tests")
 OTHER_COLUMNS = ("test_list", "tests", "test_cases", "hidden_tests", "private_tests", "generated_tests", "input_output")
 
 _INPUT_KEYS, _OUTPUT_KEYS = ("input", "inputs", "stdin"), ("output", "outputs", "stdout", "expected_output")
+_CALL = re.compile(r"\w\(")
 _ASSERTION = re.compile(r"(^|[;:])[ \t]*(assert\b|\w+\.assert\w+\()", re.M)
 
 
@@ -61,7 +62,8 @@ def read_tests(row: Mapping[str, Any]) -> Tests:
     visible = sum(_is_test(case) for column in PUBLIC_COLUMNS for case in columns.get(column, ())) or None
     if count := re.fullmatch(r"(\d+)(\.0)?", str(cells["visible_tests"]).strip()):  # A table's is text, or a float.
         visible, cells["visible_tests"] = int(count[1]), None
-    unread = next((column for column, cell in cells.items() if column not in columns and not _is_blank(cell)), None)
+    others = {column: cell for column, cell in cells.items() if column not in columns and not _is_blank(cell)}
+    unread = next((column for column, cell in others.items() if columns or _resembles_tests(cell)), None)
     return Tests(cases, visible, _first_test(cases) if "test_list" in columns else None, unread)
 
 
@@ -111,6 +113,15 @@ def _is_blank(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_blank, value))
     return value is None or str(value).strip().lower() in ("", "nan")
+
+
+def _resembles_tests(value: Any) -> bool:
+    """Whether a cell has a call or a test's keys. In a row with no other tests, anything else is ordinary data."""
+    if isinstance(value, list | tuple):
+        return any(map(_resembles_tests, value))
+    if isinstance(value, Mapping):
+        return _part(value, _INPUT_KEYS + _OUTPUT_KEYS) is not None
+    return isinstance(value, str) and bool(_CALL.search(value))
 
 
 def _is_test(case: str | Pair) -> bool:

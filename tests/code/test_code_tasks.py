@@ -143,7 +143,7 @@ def test_a_gate_follows_the_tests_where_the_checker_does_not_apply(response, sco
 
 
 @needs_bubblewrap
-@pytest.mark.parametrize("tests", [["double(1) == 2"], [{"input": "1", "wanted": "2"}], "See the wiki."])
+@pytest.mark.parametrize("tests", [["double(1) == 2"], [{"input": "1", "wanted": "2"}], "print(double(1))"])
 def test_a_row_with_only_unreadable_tests_fails_and_earns_no_review(tests):
     (bundle,) = reviewed([{"question": "Write double(x).", "tests": tests}], "pass")
     assert bundle.score is None and "Give a list of asserts" in bundle.by_name("code").error
