@@ -26,7 +26,7 @@ from llenvs.runtime.bridge import gather
 from llenvs.runtime.context import CallContext
 
 # A logistic regression on the comparison's log-odds, in which a wrong answer weighs ten times as much as a right one.
-# It comes from `benchmarks/embedded_judge.py fit`, and holds only for this model and this prompt.
+# It comes from `benchmarks/embedded_judge.py fit --size 40`, and holds only for this model and this prompt.
 SLOPE, MIDPOINT = 5.2, 1.9
 
 _CHOICES = verdict_choices((0, 1), yes_no=True)

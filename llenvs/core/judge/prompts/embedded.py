@@ -1,7 +1,7 @@
 """The prompts with which the embedded model quotes a response's final answer, and compares it with the reference.
 
 The wording was chosen by measurement, and the calibration in `llenvs.core.judge.embedded` was fitted to it. After any
-change to the comparison, run `benchmarks/embedded_judge.py fit`.
+change to the comparison, run `benchmarks/embedded_judge.py fit --size 40`.
 """
 
 import re
