@@ -80,8 +80,9 @@ class Route:
             raise self._classify(error) from None
         if status not in (301, 302, 303, 307, 308) or "Location" not in headers:
             return status, headers, content
-        route = self._redirected(headers["Location"], redirects)
-        return await route.request(*((method, body) if status >= 307 else ("GET", None)), redirects - 1)
+        if status < 307:  # Only the newer statuses repeat the request as it was.
+            method, body = "GET", None
+        return await self._redirected(headers["Location"], redirects).request(method, body, redirects - 1)
 
     def _prepare(self, method: str) -> "_PreparedRequest":
         request = _PreparedRequest(method, self._url, headers=self.headers, proxy=self._proxy, ssl=self._ssl)

@@ -183,7 +183,7 @@ def _is_retry(context: CallContext) -> bool:
 
 
 async def _cached(backend: Backend, request: Request, context: CallContext) -> Completion | None:
-    def miss() -> Awaitable[Completion]:
+    async def miss() -> Completion:
         raise BackendError("The reply is not cached.")
 
     try:
