@@ -55,7 +55,7 @@ class JudgeReward(ModelJudge):
 
     Args:
         template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`. A prompt is scored
-            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "from 1 to 5." do.
+            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "rate it out of 5" do.
         normalize: Map the scale onto 0 to 1.
         score_extractor: Reads the score from the judge's reply in place of `extract_judge_score`.
         system_prompt: Replaces the template's.

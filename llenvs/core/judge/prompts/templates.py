@@ -16,9 +16,14 @@ from llenvs.turns import is_chat, render_messages
 NO_REFERENCE = "(There is no reference answer for this task.)"
 LONGEST_SHORT_ANSWER = 80
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
-_SCALES = re.compile(
-    r"\[\[(-?\d+)\]\] ?(?:to|-) ?\[\[(\d+)\]\]|\b(?:from|scale of) ([01]) ?(?:to|-) ?(\d+)(?=[,:;)?]|\.(?!\d)|$)",
-    re.I | re.M,
+_RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|how)\b|\[\[", re.I)
+# "[[1]] to [[5]]", "1 (poor) to 5", "between 0 and 100" and "out of 5". A plural after one shows that it counts things.
+_RANGE = re.compile(
+    r"""(?: \[\[(?P<bracketed>-?\d+)\]\]\ ?(?:to|-)\ ?\[\[
+          | (?<![\w.])(?P<low>[01])(?:\ \([^()]*\))?\ ?(?:to|-|–|(?<=between\ .\ )and)\ ?
+          | out\ of\ (?!10\b) )
+        (?P<high>\d+)(?!\.?\d|%|\ (?!stars|points|marks|[ai]s\b|this\b)\w+s\b)""",
+    re.I | re.X,
 )
 
 logger = logging.getLogger("llenvs")
@@ -48,8 +53,10 @@ class JudgePromptTemplate:
 
 
 def stated_scale(prompt: str) -> tuple[float, float] | None:
-    """The scale that a prompt asks for, as "[[1]] to [[5]]" or "from 1 to 5.", if nothing in it suggests another."""
-    scales = {tuple(float(end) for end in found if end) for found in _SCALES.findall(prompt)}
+    """The scale that a prompt asks for, as "[[1]] to [[5]]" or "rate it out of 5", if nothing suggests another."""
+    sentences = filter(_RATING_WORD.search, re.split(r"[.?!]\s|\n", prompt))
+    ranges = (found for sentence in sentences for found in _RANGE.finditer(sentence))
+    scales = {(float(found["bracketed"] or found["low"] or 0), float(found["high"])) for found in ranges}
     if len(scales) != 1:
         return None
     ((low, high),) = scales
