@@ -116,3 +116,11 @@ def test_the_command_asks_a_function_and_saves_examples_that_a_config_takes(tmp_
     saved = yaml.safe_load((tmp_path / "e.yaml").read_text())
     assert len(parse_config({"judge": {"model": {"model": "m"}, **saved}}).judges[0].examples) == 20
     assert "Name a new .yaml file" in llenvs(*words, cwd=tmp_path).stderr
+
+
+def test_a_label_column_needs_no_naming_and_a_plain_rows_reward_is_not_one():
+    rows = [{"question": f"Q{n}", "response": "x" * (n % 2), "label": n % 2, "reward": 0.5} for n in range(40)]
+    assert calibrate(rows, judge=lambda response: float(bool(response)))["human"] == "label"
+    unlabelled = [{key: value for key, value in row.items() if key != "label"} for row in rows]
+    with pytest.raises(InputError, match="--human"):
+        calibrate(unlabelled, judge=lambda response: float(bool(response)))

@@ -69,8 +69,8 @@ def calibrate(
         source: A file, rows, or a run, whose columns are its signals, `environment`, and `human`, which holds the
             labels from `llenvs view`. A chat with no response column is an episode, and is judged whole.
         human: The column of people's labels, or one for each rater. A dot reaches into a nested column, and a column
-            of lists or mappings holds several raters. The label is their mean score or their most common class. For
-            episodes the default is the first of `human`, `human_label`, `human_score`, `label`, `success` and `reward`.
+            of lists or mappings holds several raters. The label is their mean score or their most common class. The
+            default is the first of `human`, `human_label`, `human_score`, `label`, `success` or an episode's `reward`.
         judge: The column of recorded verdicts, or any reward to ask, such as a plain function. Several make a panel,
             in which rewards count by their weights and a negative weight reverses a scale. On pairs, a function or a
             reward model scores both responses. For episodes, leaving it out gives the length baseline alone.
@@ -124,8 +124,8 @@ def calibrate(
             raise
         lengths, notes = None, [f"There is no length baseline. {error}"]
     episodes = table.conversations(columns)
-    if episodes and not humans:
-        humans = list(filter(None, [table.label_column(taken=named)]))
+    if not humans:  # Beside a plain response, `reward` is more likely a judge's score than a label.
+        humans = list(filter(None, [table.label_column(taken=named if episodes else [*named, "reward"])]))
     if not humans or not (named or (episodes and not fit)):
         raise InputError("Name people's labels with --human, and the judge with --judge-column, --config or --model.")
 
