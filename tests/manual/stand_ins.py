@@ -58,6 +58,7 @@ def answer_rows():
             "response": f"It is {number // 2 + 1 + (rating < 3)}{'!' * rating}",
             "reference": str(number // 2 + 1),
             "rating": rating,
+            "label": int(rating >= 3),
             "gpt_score": min(5, rating + (number % 7 == 0)),
             "scores": {"small": max(1, rating - number % 2), "large": rating},
         }
