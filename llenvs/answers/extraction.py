@@ -129,10 +129,18 @@ def _statements(text: str) -> list[_Statement]:
     return [statement for statement in statements if statement.kind != "remark"] or statements
 
 
+def _markers(text: str) -> list[re.Match[str]]:
+    """The marks and phrases in `text`. The slow pattern starts only just before the first of either."""
+    lowered, marks = text.lower(), list(_MARKS.finditer(text))
+    if not (labels := [lowered.find(label) for label in LISTS["labels"] if label in lowered]):
+        return marks
+    first = min(labels) - _GAP - (len(lowered) - len(text))  # Some letters are longer in lower case.
+    return list(_MARKS_AND_PHRASES.finditer(text, max(min([first, *(mark.start() for mark in marks[:1])]), 0)))
+
+
 def _scan(text: str) -> Iterator[_Statement]:
     """Each statement, in order, but for those inside another."""
-    has_label = any(map(text.lower().__contains__, LISTS["labels"]))
-    markers = list((_MARKS_AND_PHRASES if has_label else _MARKS).finditer(text))
+    markers = _markers(text)
     covered = 0
     for marker, following in zip_longest(markers, markers[1:]):
         start, end = marker.span()
