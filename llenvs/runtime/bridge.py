@@ -184,18 +184,24 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
             started += 1
             results[index] = await function(item)
 
-    async def wave(workers: int) -> None:
-        later = [next_wave(workers - WAVE)] if workers > WAVE else []
-        await gather(*(work() for _ in range(min(workers, WAVE))), *later)
-
-    async def next_wave(workers: int) -> None:
+    async def until_quiet() -> int:
         quiet_turns = 0
         while quiet_turns < QUIET_TURNS and started < len(items):
             before = started
             await asyncio.sleep(0)
             quiet_turns = quiet_turns + 1 if started == before else 0
-        await wave(min(workers, len(items) - started))
+        return len(items) - started
 
     with less_frequent_gc(len(items)):
-        await wave(min(width, len(items)))
+        await _in_waves(work, min(width, len(items)), until_quiet)
     return results
+
+
+async def _in_waves(work: Callable[[], Awaitable[None]], workers: int, pause: Callable[[], Awaitable[int]]) -> None:
+    """Run `work` so many times at once, in waves. `pause` comes between them, and gives how many more are of use."""
+
+    # A closure that named itself would be a reference cycle, and keep the whole batch alive until a collection.
+    async def later() -> None:
+        await _in_waves(work, min(workers - WAVE, await pause()), pause)
+
+    await gather(*(work() for _ in range(min(workers, WAVE))), *([later()] if workers > WAVE else []))

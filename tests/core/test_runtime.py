@@ -8,6 +8,7 @@ import pickle
 import random
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -162,3 +163,21 @@ def test_the_first_error_cancels_every_item_under_way():
         assert not under_way and len(asyncio.all_tasks()) == 1
 
     asyncio.run(main())
+
+
+def test_a_finished_batch_is_freed_without_the_cycle_collector():
+    class Item:
+        pass
+
+    async def same(item):
+        return item
+
+    items = [Item() for _ in range(200)]
+    first = weakref.ref(items[0])
+    gc.disable()
+    try:
+        asyncio.run(map_concurrently(same, items))
+        del items
+        assert first() is None
+    finally:
+        gc.enable()
