@@ -95,7 +95,8 @@ def test_a_pages_snippets_run_in_order(page, providers, caplog, monkeypatch, tmp
 
 
 def check_config(text):
-    files = {"tasks.csv": "question,answer\n2 + 2?,4\n", "fit.yaml": "weights: {small: 0.3, large: 0.7}"}
+    tasks = "question,answer\n" + "".join(f"{number} + 2?,{number + 2}\n" for number in range(20))
+    files = {"tasks.csv": tasks, "fit.yaml": "weights: {small: 0.3, large: 0.7}"}
     files |= {path.name: path.read_text("utf-8") for path in ROOT.glob("configs/*.jsonl")}
     for name in re.findall(r"\w+\.(?:csv|jsonl|yaml)\b", text):
         if name in files and not Path(name).exists():
