@@ -127,7 +127,8 @@ def held_out_auc(student):
 def speed(student):
     """Both judges read solutions drawn from one set, loaded and warmed up, with no cache."""
     rows, rates = random.Random(0).sample(gsm8k(FIRST_TEST_PROBLEM + 300, None), 520), []
-    for judge, count in ((student, 512), (JudgeReward(LocalBackend(cache=False), "reference_match"), 32)):
+    embedded_judge = JudgeReward(LocalBackend(cache=False), "reference_match", scoring="expected")
+    for judge, count in ((student, 512), (embedded_judge, 32)):
         score(judge, rows[-2:])
         started = time.perf_counter()
         assert not any(signal.failed for signal in score(judge, rows[:count]))
