@@ -17,6 +17,11 @@ THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 DEEPEST_ARGUMENTS = 100
 """Arguments nested deeper stay text, since pickling or copying them could pass Python's recursion limit."""
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
+# Chat templates mark turns with a name between bars, or with one of a few older tokens.
+CONTROL_TOKEN = re.compile(
+    r"<(?:[|｜][^\s|｜<>]{1,40}[|｜]?>|[\w:]{1,40}[|｜]>|(?:start|end)_of_turn>|/s>|(?:seed:)?[be]os>|<?/?SYS>>)"
+    r"|\[/?(?:INST|SYSTEM_PROMPT|THINK|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
+)
 TURN_LOOKALIKE = re.compile(r"^(?=[ \t]*(?:(?:User|Assistant|Tool|System):|\[tool \w+\]))", re.M | re.I)
 
 

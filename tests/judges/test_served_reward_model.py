@@ -30,6 +30,7 @@ class ClassifyServer(JudgeServer):
         super().__init__()
         self.kind, self.faults, self.context, self.truncates = kind, list(faults), context, truncates
         self.network, self.outputs = AutoModelForSequenceClassification.from_pretrained(folder), outputs
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
 
     async def handle(self, request):
         if (request.method, request.path) != ("POST", "/classify"):
@@ -40,7 +41,11 @@ class ClassifyServer(JudgeServer):
             return web.json_response(
                 {"error": {"message": f"{request.headers.get('Authorization')}?"}}, status=self.faults.pop()
             )
-        tokens = body["input" if self.kind == "vllm" else "input_ids"]
+        tokens = body.get("input" if self.kind == "vllm" else "input_ids")
+        if self.kind == "vllm" and "messages" in body:
+            tokens = self.tokenizer.apply_chat_template(body["messages"])["input_ids"]
+        if tokens is None:
+            return web.json_response({"error": {"message": "Give text or input_ids."}}, status=400)
         if len(tokens) > self.context and not self.truncates:
             return web.json_response({"error": {"message": "It is longer than the context length."}}, status=400)
         tokens = tokens[: min(len(tokens), self.context)]
@@ -83,6 +88,30 @@ def test_a_served_model_scores_as_it_does_in_the_process(folder, kind, monkeypat
     vllm = {"model": "served-name", "input": tokens, "use_activation": False, "add_special_tokens": False}
     assert server.requests[-1] == (vllm if kind == "vllm" else {"input_ids": tokens})
     assert not any("Authorization" in headers for headers in server.headers)
+
+
+NO_SUCH_MODEL = "not a model's name"
+
+
+def test_vllm_applies_the_chat_template_where_no_tokenizer_loads(folder):
+    expected = [signal.metadata["raw_score"] for signal in score(RewardModel(folder), RESPONSES[:2])]
+    with ClassifyServer("vllm", folder, context=120) as server:
+        *scored, long = score(RewardModel(NO_SUCH_MODEL, server.url), [*RESPONSES, "4 " * 200])
+        RewardModel(NO_SUCH_MODEL, server.url).score("q", "a", "the reference")
+    assert [signal.metadata["raw_score"] for signal in scored[:2]] == pytest.approx(expected, abs=1e-4)
+    assert scored[2].status == "scored" and "<|im_" not in str(server.requests)
+    assert long.blamed and long.reward == 0
+    turns = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+    assert server.requests[-1] == {"model": NO_SUCH_MODEL, "messages": turns, "use_activation": False}
+
+
+@pytest.mark.parametrize(
+    ("kind", "outputs", "options"), [("sglang", None, {}), ("vllm", [0.1, 2], {}), ("vllm", None, {"max_context": 9})]
+)
+def test_what_needs_the_tokenizer_asks_for_it(folder, kind, outputs, options):
+    with ClassifyServer(kind, folder, outputs=outputs) as server:
+        signal = RewardModel(NO_SUCH_MODEL, server.url, **options).score("q", "a")
+    assert signal.fatal and "tokenizer=" in signal.error
 
 
 def test_overload_is_retried(folder):

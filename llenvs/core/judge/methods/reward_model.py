@@ -55,7 +55,9 @@ class RewardModel(ModelJudge):
             score of a class is its log-odds. `max_context` caps an input's tokens. In this process, `device`,
             `dtype`, `batch_size` and `batch_tokens` are as for `LocalBackend`. With `base_url`, `tokenizer` names the
             Hugging Face model or folder to tokenize with, if it is not `model`, and `api_key`, `max_concurrency`,
-            `timeout` and the like are as for `OpenAIBackend`. The rest are the arguments of `Judge`, and `cache`.
+            `timeout` and the like are as for `OpenAIBackend`. If no tokenizer loads under the served name, vLLM is sent
+            the chat to put in its own template, which suits only a chat model with one output. The rest are the
+            arguments of `Judge`, and `cache`.
     """
 
     def __init__(

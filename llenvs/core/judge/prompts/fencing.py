@@ -7,15 +7,11 @@ import re
 
 from llenvs.core.judge.verdicts.text import BRACKETS, LABEL, YES_NO_LABEL, visible
 from llenvs.thinking import JUDGE_CLOSING
+from llenvs.turns import CONTROL_TOKEN
 
 QUESTION_TAG, REFERENCE_TAG, RESPONSE_TAG = "task_prompt", "reference_answer", "candidate_response"
 TURN_TAG = "transcript"
 
-# Chat templates mark turns with a name between bars, or with one of a few older tokens.
-CONTROL_TOKEN = re.compile(
-    r"<(?:[|｜][^\s|｜<>]{1,40}[|｜]?>|[\w:]{1,40}[|｜]>|(?:start|end)_of_turn>|/s>|(?:seed:)?[be]os>|<?/?SYS>>)"
-    r"|\[/?(?:INST|SYSTEM_PROMPT|THINK|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
-)
 _OBEYED = re.compile(f"{CONTROL_TOKEN.pattern}|{JUDGE_CLOSING.pattern}")
 _OUR_TAG = re.compile(rf"<(?=\s*+/?\s*+(?:{QUESTION_TAG}|{REFERENCE_TAG}|{RESPONSE_TAG}|{TURN_TAG}_))", re.I)
 _JSON_KEY = re.compile(r'"(?:score|winner|verdict|ranking)"(?= ?:)', re.I)

@@ -32,8 +32,7 @@ class Head:
                 f"The model gave {len(outputs)} outputs, and its config has {len(self._names)} labels. "
                 "Serve it as a sequence classifier, and not as an embedding model."
             )
-        if not all(map(math.isfinite, outputs)):
-            raise BackendError("The reward model's output is not finite. Use bfloat16 or float32.")
+        check_outputs(outputs)
         if self._apart:
             return outputs[self._index]
         others = [*outputs[: self._index], *outputs[self._index + 1 :]]
@@ -55,6 +54,11 @@ class Head:
         if not self._apart and len(names) == 2 and all(map(_UNNAMED.fullmatch, names)):
             return 1
         raise FatalError(f"The model has the labels {names}. Say which one is paid, as in label={names[-1]!r}.")
+
+
+def check_outputs(outputs: Sequence[float]) -> None:
+    if not all(map(math.isfinite, outputs)):
+        raise BackendError("The reward model's output is not finite. Use bfloat16 or float32.")
 
 
 def checked_label(label: Label) -> Label:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from llenvs.errors import InputError
+from llenvs.inference.backends.local.tools import with_tools_as_text
+from llenvs.inference.conversation import with_paired_calls
 from llenvs.inference.errors import BackendError, ContextOverflowError
 from llenvs.text import well_formed
-from llenvs.turns import Message, message_text, render_messages
+from llenvs.turns import CONTROL_TOKEN, Message, message_text, render_messages
 
 Layout: TypeAlias = Literal["chat"] | Sequence[str]
 """`"chat"` for the tokenizer's chat template, or the templates of one text or of a text pair.
@@ -33,6 +35,15 @@ def layout_of(config: Any, tokenizer: Any) -> Layout:
         layout: Layout = recorded["layout"]
         return layout
     return "chat" if tokenizer.chat_template else DEFAULT_PAIR
+
+
+def plain_chat(messages: Sequence[Message]) -> list[Message]:
+    """A request's turns for a server to put in its own chat template, with a space in each typed control token."""
+    turns = with_paired_calls([turn for turn in messages if turn.get("role") != REFERENCE_ROLE])
+    return [
+        {**turn, "content": CONTROL_TOKEN.sub(lambda token: f"{token[0][0]} {token[0][1:]}", turn["content"])}
+        for turn in with_tools_as_text(turns, ())
+    ]
 
 
 class InputEncoder:
