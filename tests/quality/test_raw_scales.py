@@ -84,7 +84,8 @@ WAYS_TO_LOAD = [
 
 @pytest.mark.parametrize("load", WAYS_TO_LOAD)
 @pytest.mark.parametrize(
-    ("judge", "judge_scale"), [("rm", (-40, 50)), ("rm", None), (rm, None), (reward_model(), None)]
+    ("judge", "judge_scale"),
+    [("rm", (-40, 50)), ("rm", None), (rm, None), (JudgePanel([rm]), None), (reward_model(), None)],
 )
 def test_a_mapping_pays_a_logit_what_the_fit_implies(tmp_path, load, judge, judge_scale):
     rows = labelled()
@@ -118,6 +119,11 @@ def test_a_cascade_is_unsure_on_the_scale_that_it_was_fitted_on():
     assert rewards(cascade, with_logits(-5, 1.5, 5)) == pytest.approx([0.25, 4 / 9, 0.75])
 
 
+def test_a_judge_that_is_off_the_shared_scale_is_told_to_give_its_own():
+    with pytest.raises(InputError, match="--scale-of rm=LOW,HIGH"):
+        calibrate(labelled(), "human", ["rm", "llm"], scale=(1, 5), judge_scale=(1, 10), fit="panel")
+
+
 def test_one_scale_for_unlike_members_is_refused_when_it_is_loaded(tmp_path):
     report = calibrate(labelled(), "human", ["rm", "llm"], scale=(1, 5), judge_scale=(-40, 50), fit="panel")
     with pytest.raises(InputError, match="read 'llm' on a scale of -40 to 50"):
@@ -135,11 +141,35 @@ def test_a_score_beyond_the_fit_is_not_clamped_in_silence(caplog):
     judge = pickle.loads(pickle.dumps(reward_model(calibration=mapping | {"scales": {"rm": [-10, 10]}})))
     assert rewards(judge, with_logits(0)) == [0.45] and not caplog.text
     assert rewards(judge, with_logits(12)) == [0.9] and "gave 12, and its calibration covers -10 to 10" in caplog.text
-    assert rewards(JudgePanel([rm], calibration=mapping), with_logits(3)) == [0.9] and "covers 0 to 1" in caplog.text
+    assert rewards(JudgePanel([rm], calibration=mapping), with_logits(1.1)) == [0.9] and "covers 0 to 1" in caplog.text
 
 
-def test_a_fit_without_scales_is_in_shares_of_the_squashed_score():
-    assert rewards(reward_model(calibration={"mapping": [[0, 0.2], [1, 0.6]]}), with_logits(0)) == pytest.approx([0.4])
+@pytest.mark.parametrize(
+    ("load", "parts"),
+    [
+        *((load, {}) for load in WAYS_TO_LOAD),
+        (lambda **options: JudgePanel([llm(), rm], **options), {"weights": {"rm": 0.01, "llm": 0.99}}),
+        (lambda **options: JudgePanel([llm(), reward_model()], **options), {"weights": {"rm": 0.5, "llm": 0.5}}),
+        (lambda **options: JudgeCascade([rm, llm()], **options), {"unsure": [0.4, 0.6]}),
+    ],
+)
+def test_a_fit_that_records_no_scale_is_refused_for_logits(load, parts):
+    with pytest.raises(InputError, match=r"does not record the scale.*scales: \{rm:"):
+        rewards(load(calibration={"mapping": [[0, 0], [1, 1]], **parts}), with_logits(0.1, -4))
+
+
+def test_a_fit_that_records_no_scale_still_maps_shares():
+    panel = JudgePanel([rm], calibration={"mapping": [[0, 0.2], [1, 0.6]]})
+    assert rewards(panel, with_logits(0, 0.5, 1)) == pytest.approx([0.2, 0.4, 0.6])
+
+
+def test_a_fit_to_a_reward_models_recorded_rewards_maps_its_squashed_score():
+    rows = labelled()
+    paid = rewards(reward_model(scale=15), [row["response"] for row in rows])
+    recorded = [row | {"paid": each} for row, each in zip(rows, paid, strict=True)]
+    report = calibrate(recorded, "human", "paid", scale=(1, 5), judge_scale=(0, 1), fit="mapping")
+    loaded = reward_model(scale=15, calibration=report["fit"]["calibration"])
+    assert rmse(loaded, rows) == pytest.approx(report["rmse"], abs=0.03) and report["rmse"] < 0.3
 
 
 def test_a_second_fit_replaces_the_first():

@@ -15,19 +15,24 @@ from llenvs.runtime.warnings import LimitedWarning
 
 UNMAPPED = "unmapped_reward"
 """The key of a signal's metadata that holds its reward as it was before the mapping."""
+SHARE_MARGIN = 0.25
+"""A score that is further than this outside 0 to 1 is no share of a scale."""
 
 
 class RawScale:
-    """The range on which a fit read an unbounded reward's raw scores."""
+    """The range on which a fit read an unbounded reward's raw scores. It is 0 to 1 if the fit records none."""
 
-    def __init__(self, reward: Reward, low: float, high: float) -> None:
-        self.reward, self.low, self.high = reward, low, high
+    def __init__(self, reward: Reward, ends: Sequence[float] | None) -> None:
+        self.reward, self._recorded = reward, ends is not None
+        self.low, self.high = ends or (0.0, 1.0)
         self._warn = LimitedWarning(every=60)
 
     def share(self, signal: Signal) -> float | None:
         """How far up the range the signal's raw score is, from 0 to 1. None if it has no raw score."""
         if (raw := self.reward.raw_score(signal)) is None:
             return None
+        if not self._recorded and not -SHARE_MARGIN <= raw <= 1 + SHARE_MARGIN:
+            raise _no_scale(self.reward.name, f"gave {raw:g}")
         if not self.low <= raw <= self.high:
             self._warn(_beyond(self.reward.name, raw, self.low, self.high))
         return min(max((raw - self.low) / (self.high - self.low), 0.0), 1.0)
@@ -43,7 +48,9 @@ class Calibration:
         unsure: The scores that a cascade's first stage passes on, as `(low, high)`.
         scales: The `(low, high)` that each judge's scores were read on, by name and in the judges' order. The raw
             scores of a `RewardModel`, or of a reward without `bounds`, become shares of it. A score beyond it counts
-            as its end, with a warning. Any other judge's scores are shares of its own bounds.
+            as its end, with a warning. For a `RewardModel`, `(0, 1)` means its squashed reward. Any other judge's
+            scores are shares of its own bounds. Without `scales`, a `RewardModel` is refused, and so is a reward
+            without `bounds` as soon as it scores well outside 0 to 1.
     """
 
     mapping: Sequence[Sequence[float]] = ()
@@ -103,7 +110,8 @@ class Calibration:
     def raw_scales(self, judges: Sequence[Reward]) -> list[RawScale | None]:
         """The range for each unbounded judge, of a panel, a cascade, or one that is mapped. None for any other."""
         if not self.scales:
-            return [None] * len(judges)
+            reads_scores = self.mapping or self.unsure  # Weights alone are fitted to winners.
+            return [_unrecorded_scale(judge) if reads_scores and judge.unbounded else None for judge in judges]
         if self.weights:
             ranges = [self.scales[judge.name] for judge in judges]
         else:  # A cascade's two stages in order, or one range for all that is mapped.
@@ -136,7 +144,7 @@ CalibrationSetting: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Cal
 
 def _raw_scale(judge: Reward, low: float, high: float) -> RawScale | None:
     if judge.unbounded:
-        return None if (low, high) == (0, 1) else RawScale(judge, low, high)
+        return None if _squashes(judge) and (low, high) == (0, 1) else RawScale(judge, (low, high))
     # Only raw scores are negative, unless the judge's own scale is. A fit on such a scale was made for another judge.
     if low < 0 and (low, high) not in (judge.bounds, getattr(judge, "score_range", None)):
         raise InputError(
@@ -144,6 +152,24 @@ def _raw_scale(judge: Reward, low: float, high: float) -> RawScale | None:
             "Fit it again with each judge's own scale, as in --scale-of NAME=LOW,HIGH."
         )
     return None
+
+
+def _unrecorded_scale(judge: Reward) -> RawScale:
+    if _squashes(judge):
+        raise _no_scale(judge.name, "has raw scores")
+    return RawScale(judge, None)
+
+
+def _squashes(judge: Reward) -> bool:
+    """Whether the judge squashes unbounded raw scores into a bounded reward, as a `RewardModel` does."""
+    return judge.unbounded and judge.bounds is not None
+
+
+def _no_scale(name: str, problem: str) -> InputError:
+    return InputError(
+        f"{name!r} {problem}, and its calibration does not record the scale that it was fitted on. Run `llenvs "
+        f"calibrate --fit` again, or add each judge's scale to the fit, as in `scales: {{{name}: [-30, 40]}}`."
+    )
 
 
 def _beyond(name: str, score: float, low: float, high: float) -> str:

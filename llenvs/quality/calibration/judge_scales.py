@@ -59,10 +59,10 @@ def on_own_scales(
 
 
 def scales_to_save(verdicts: Mapping[str, Verdicts], names: Sequence[str], scale: Scale) -> dict[str, Ends] | None:
-    """The scales under the judges' `names`, or None where they all run from 0 to 1."""
-    ends = [each.ends or (scale.low, scale.high) for each in verdicts.values()]
-    if not scale.numeric or set(ends) == {(0, 1)}:
+    """The scales under the judges' `names`, or None if the verdicts are not scores."""
+    if not scale.numeric:
         return None
+    ends = [each.ends or (scale.low, scale.high) for each in verdicts.values()]
     return {name: (float(low), float(high)) for name, (low, high) in zip(names, ends, strict=True)}
 
 

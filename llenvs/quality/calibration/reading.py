@@ -98,7 +98,8 @@ def _check_same_scale(
         expected = f"its scale of {own[0]:g} to {own[1]:g}" if own else f"people's {scale.low:g} to {scale.high:g}"
         raise InputError(
             f"The scores of {name!r} run from {min(scores):g} to {max(scores):g}, which is not {expected}. "
-            "State both scales, with --scale LOW HIGH and --judge-scale LOW HIGH."
+            "State both scales, with --scale LOW HIGH and --judge-scale LOW HIGH, or for one of several judges "
+            f"--scale-of {name}=LOW,HIGH."
         )
 
 

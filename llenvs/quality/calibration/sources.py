@@ -52,6 +52,9 @@ def judges_to_ask(given: Sequence[Any], fit: str | None) -> list[Reward]:
     judges = [as_reward(each) for each in given]
     if len(judges) == 1 and fit == "panel" and isinstance(judges[0], JudgePanel):
         judges = list(judges[0].judges)
+    elif len(judges) == 1 and fit == "mapping" and isinstance(judges[0], JudgePanel) and len(judges[0].members) == 1:
+        # A panel of one is how a function takes a mapping, which is then of the function's own raw scores.
+        judges = list(judges[0].members) if judges[0].members[0].bounds is None else judges
     elif len(judges) == 1 and fit == "cascade" and isinstance(judges[0], JudgeCascade):
         judges = list(judges[0].stages)
     if not judges or len({each.name for each in judges}) < len(judges):
