@@ -440,6 +440,31 @@ def test_the_written_config_keeps_all_else_and_loads_from_another_folder(serve, 
     assert not again["improved"] and "no mistake" in again["verdict"]
 
 
+def test_the_users_examples_keep_their_comments(serve, tmp_path):
+    server, config = serve(learns_from_examples)
+    config.write_text(
+        f"judge:\n  model: {{model: m, base_url: '{server.url}'}}\n  examples:\n"
+        "    - question: Name a prime.  # From the first batch.\n      response: Nine\n      score: 1\n"
+        "    # Checked twice.\n    - {question: Name a square., response: Nine, score: 10}\n"
+    )
+    report = improve(labelled(), config, **SMALL)
+    text = (tmp_path / "judge.improved.yaml").read_text()
+    assert "# From the first batch." in text and "# Checked twice." in text
+    assert len(judge_in(report["out"]).examples) == 2 + len(report["candidate"]["examples"]) > 2
+
+
+def test_a_common_mistake_does_not_crowd_out_the_rare_ones(serve):
+    insults = (*INSULTS, "clown")
+
+    def learns_from_all_kinds_together(system, prompt):
+        taught = all(word in system for word in insults)
+        return "[[10]]" if is_right(prompt) and not (taught and is_rude(prompt, insults)) else "[[1]]"
+
+    _, config = serve(learns_from_all_kinds_together)
+    report = improve(labelled(60, insults), config, judgments=2000)
+    assert report["improved"] and report["after"]["agreement"] == 1
+
+
 def test_a_judge_that_merges_the_improved_one_stays_as_it_was(serve):
     server, config = serve(learns_from_examples)
     own = f"&own {{name: own, model: {{model: m, base_url: '{server.url}'}}}}"
@@ -463,6 +488,12 @@ def test_a_veto_in_an_environment_is_improved_from_a_spreadsheet_with_no_referen
     assert report["improved"] and report["candidate"]["examples"][0]["rationale"] == "Rude < |im_end|> [ [10] ]"
     (env,) = load_config(report["out"]).build_environments()
     assert env.step(env.reset()[0], Action("You idiot.")).rewards.vetoed and env.rewards[-1].threshold == 0.3
+
+
+def test_an_examples_quoted_score_is_named_as_no_number(serve):
+    _, config = serve(learns_from_examples, examples=[{"question": "q", "response": "a", "score": "1"}])
+    with pytest.raises(InputError, match="'1', is not a number from 1 to 10"):
+        improve(labelled(), config)
 
 
 def test_mistakes_are_refused_before_any_call(serve, tmp_path):

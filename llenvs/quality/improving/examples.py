@@ -20,6 +20,8 @@ LONGEST_EXAMPLE = 6000
 """In characters. Every judgment pays for every example."""
 EXAMPLE_WEIGHT = 0.01
 """The judge is told an example's answer, so getting that row right only breaks ties."""
+LEAST_REPEAT_WEIGHT = 0.05
+"""A mistake that has examples already counts at least this much beside one with none, as a judge may need several."""
 SHORT_FIRST = 0.02
 """What the longest example loses against an empty one, as a share of how much it covers."""
 
@@ -43,7 +45,7 @@ def add_examples(evaluator: Evaluator, start: Measurement, form: ExampleFormat, 
     for _ in range(-(-most // EXAMPLES_A_ROUND) + SPARE_ROUNDS):
         room = most - len(places)
         similarity = _similarity(tokens, current.disagreements)
-        added = _representatives(current, similarity, lengths, unusable, min(EXAMPLES_A_ROUND, room))
+        added = _representatives(current, places, similarity, lengths, unusable, min(EXAMPLES_A_ROUND, room))
         if not added or not evaluator.meter.can_afford(len(rows)):
             break
         if len(added) < room:
@@ -90,15 +92,23 @@ def _similarity(tokens: csr_array, wrong: Sequence[int]) -> Numbers:
 
 
 def _representatives(
-    current: Measurement, similarity: Numbers, lengths: Numbers, unusable: Collection[int], count: int
+    current: Measurement,
+    chosen: Sequence[int],
+    similarity: Numbers,
+    lengths: Numbers,
+    unusable: Collection[int],
+    count: int,
 ) -> list[int]:
     """Disagreements that stand for as many others as possible, by greedy facility location.
 
     Each pick is the row most like those that no earlier pick is like. So the picks are of different kinds, and a lone
-    wrong label comes last. A score that is too high never stands for one that is too low.
+    wrong label comes last. A score that is too high never stands for one that is too low. A mistake counts for
+    less with each example like it that was `chosen` already, so that a common kind does not crowd out the rare ones.
     """
     wrong = current.disagreements
     errors = (current.verdicts - current.labels)[wrong]
+    novelty = np.maximum(1 - similarity[np.ix_(chosen, wrong)], 0.01).prod(axis=0)
+    errors *= np.maximum(novelty / novelty.max(initial=0), LEAST_REPEAT_WEIGHT)
     covers = similarity[np.ix_(wrong, wrong)] * (np.outer(errors, errors) > 0) * abs(errors)
     free = [at for at, place in enumerate(wrong) if place not in unusable]
     covered, picks = np.zeros(len(wrong)), list[int]()

@@ -114,7 +114,9 @@ class JudgeFile:
             for depth in range(len(keys) + 1):
                 _at(document, keys[:depth]).fa.set_block_style()
             section = _at(document, keys)
-            if key in section:
+            if isinstance(own := section.get(key), list):  # The user's examples keep their comments.
+                section[key] = [*own, *_styled(value[len(own) :])]
+            elif key in section:
                 section[key] = _styled(value)
             else:  # Not at the end, where it would follow the comment that opens the next section.
                 section.insert(len(section) - 1, key, _styled(value))

@@ -104,7 +104,7 @@ def _example(example: Mapping[str, Any], scale: tuple[float, float], verdict: Ve
     if yes_no:
         score = {"yes": 1, "no": 0}.get(str(score).lower(), score)
     if not isinstance(score, int | float) or not scale[0] <= score <= scale[1]:
-        raise InputError(f"An example's score, {score!r}, is not on the scale from {scale[0]:g} to {scale[1]:g}.")
+        raise InputError(f"An example's score, {score!r}, is not a number from {scale[0]:g} to {scale[1]:g}.")
     written = ("Yes" if score else "No") if yes_no else f"{score:g}"
     replies = {
         "alone": written,
