@@ -1,7 +1,6 @@
 """Checking a sample of a cheap judge's sure verdicts against the last stage of its cascade."""
 
 from collections import deque
-from numbers import Real
 
 from llenvs.core.inputs import in_sample, response_key
 from llenvs.core.state import Transition
@@ -23,7 +22,7 @@ class CascadeMonitor:
     """
 
     def __init__(self, share: float, name: str) -> None:
-        if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= share <= 1:
+        if isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 1:
             raise InputError(f"monitor must be a share of the responses from 0 to 1, such as 0.05, not {share!r}.")
         self.share, self._name = share, name
         self.checked = self.overpaid = self.underpaid = 0
