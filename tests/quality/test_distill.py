@@ -108,6 +108,7 @@ def test_the_folder_is_an_ordinary_model(tmp_path, tiny, kind):
     (alone,) = load_config(folder / "judge.yaml").build_judges()
     for judge in (RewardModel(folder), alone):
         assert judge.score("1 + 1?", "A: 2", "2").reward == pytest.approx(plain, abs=1e-5)
+    assert not AutoTokenizer.from_pretrained(folder).chat_template
 
 
 def test_a_runs_config_escalates_to_its_teacher(tmp_path, tiny):

@@ -128,6 +128,7 @@ class Student:
 
     def save(self, folder: Path) -> None:
         self._network.save_pretrained(folder)
+        self._tokenizer.chat_template = None  # It was not trained on chats, so no server may write its input as one.
         self._tokenizer.save_pretrained(folder)
 
     def _padded(self, rows: Sequence[Example]) -> Any:
