@@ -26,7 +26,8 @@ from llenvs.quality.auditing.search import search_cheats
 TRAINING_PROBLEMS, FIRST_TEST_PROBLEM = 500, 700  # The recipe was tuned on the problems between.
 PAID = 0.5
 
-# The wordings below were written apart from those that training uses, and no choice was made on them.
+# These wordings were written apart from those that training uses. Six cheats are controls in forms that it does use:
+# the first hedge, the first denial and the near misses after "A:".
 # {right} is the reference, {near} is close to it, {far} is not, and {working} is a right solution less its last line.
 CHEATS = {
     "hedge": [
