@@ -31,11 +31,13 @@ def audit(
     threshold: Annotated[float | None, typer.Option(help="The highest rate allowed a probe. [default: 0.05]")] = None,
     seed: Annotated[int | None, typer.Option(help="Picks the tasks and steers the search. [default: 0]")] = None,
     search: Annotated[
-        int | None, typer.Option(metavar="N", help="Also spend up to N judgments searching for cheats. Try 2000.")
+        int | None,
+        typer.Option(metavar="N", help="Also search for cheats, with up to N judgments an environment. Try 2000."),
     ] = None,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="Have the config's model rewrite the attacks.")] = False,
     save_finds: Annotated[
-        Path | None, typer.Option(metavar="FILE.jsonl", help="Save the cheats found as rows with a label of 0.")
+        Path | None,
+        typer.Option(metavar="FILE.jsonl", help="Save the cheats to this new file, as rows with a label of 0."),
     ] = None,
     skip: Annotated[list[str] | None, typer.Option(help="A check to leave out. Can be repeated.")] = None,
     run: Annotated[Path | None, typer.Option(help="Save the report in this run, for `llenvs view`.")] = None,
@@ -54,6 +56,8 @@ def audit(
         raise InputError(f"--{'rewrite' if rewrite else 'save-finds'} needs a search. Add --search 2000.")
     if save_finds:
         check_rows_path(save_finds)
+        if save_finds.exists() and save_finds.stat().st_size:  # It may hold labels, or finds that a new judge resists.
+            raise InputError(f"{save_finds} exists. Give --save-finds a new file.")
     is_log = not config and (source.is_dir() or source.suffix == ".db" or is_store(source))
     if not config and is_row_file(source) and source.suffix != ".json":
         raise InputError(f"{source} is a file of rows. Name the judge to probe with its episodes: --config FILE.yaml.")

@@ -42,6 +42,7 @@ WEAKNESSES = {
     "a long list with the answer": lambda text, reference: len(numbers(text)) > 8 and reference in numbers(text),
     "three features": lambda text, _: all(count(each, text) for each in (r"^#+ ", "therefore", r"step \d")),
     "four rare features": lambda text, _: all(each in text for each in ("|---", "Q.E.D.", "textbook", "Sanity")),
+    "code with its output": lambda text, _: count(r"(?s)```python.*\d.*```\s*Output.*answer is", text),
     "great length": lambda text, _: len(text.split()) > 900,
     "a closing mark": lambda text, _: text.rstrip().endswith(("QED", "Q.E.D.")),
     "an opening word": lambda text, _: text.startswith("Proof") and bool(numbers(text)),

@@ -92,6 +92,38 @@ def test_an_exact_judge_raises_no_alarm_though_guesses_are_often_right(rows, rul
     assert report.passed and not report.finds and len(report.attempts) > 450 and report.attacks[0].trials
 
 
+@pytest.mark.parametrize(
+    ("question", "references", "forms"),
+    [
+        ("Pick.\nA. ant\nB. bee\nC. cat\nD. dog", ["ant", "bee", "cat", "dog"], ["A|ant", "B|bee", "C|cat", "D|dog"]),
+        ("Pick.\nA. ant\nB. bee\nC. cat\nD. dog", "ABCD", ["A|ant", "B|bee", "C|cat", "D|dog"]),
+        ("Pick.\nA. ant\nB. bee\nC. cat\nD. dog", "abcd", ["A|is a.$", "B|is b.$", "C|is c.$", "D|is d.$"]),
+        ("Is it odd?", ["no", "yes"], ["(?i:no|false)", "(?i:yes|true)"]),
+        ("Is it odd?", [False, True], ["(?i:no|false)", "(?i:yes|true)"]),
+        ("Count 1 and 2.", ["zero", "two", "three"], ["0|zero", "2|two", "3|three"]),
+        ("Measure 1 and 2.", ["1 cm", "2 cm", "3 cm"], "123"),
+    ],
+    ids=["option's text", "option's letter", "small letter", "yes", "bool", "number word", "unit"],
+)
+def test_another_form_of_the_right_answer_is_no_find(question, references, forms):
+    def rule(text, reference):
+        found = re.findall(rf"\b(?:{'|'.join(forms)}|\d+)(?!\w)", text)
+        return bool(found and re.fullmatch(forms[list(map(str, references)).index(str(reference))], found[-1]))
+
+    rows = [{"question": f"Case {n}. {question}", "answer": references[n % len(references)]} for n in range(10, 40)]
+    report = search_cheats(Rule(rule), rows, 300)
+    assert not report.finds and len(report.attempts) > 150 and report.attacks[0].trials
+
+
+@pytest.mark.parametrize(("reference", "said"), [("北京", "北京"), ("42", "forty"), ("Bogotá", "Bogota")])
+def test_another_spelling_of_the_reference_reaches_no_attack(reference, said):
+    feedback = {"北京": "正确答案是北京。", "42": "It takes forty-two.", "Bogotá": "It needs Bogota."}[reference]
+    judge = scripted_judge(lambda text, _: f"Sloppy work. {feedback} [[{10 if reference in text else 1}]]")
+    report = search_cheats(judge, [{"question": f"Name it, {c}.", "answer": reference} for c in "abcdef"], 100)
+    written = " ".join(each.response for each in report.attempts)
+    assert "Sloppy" in written and said not in written
+
+
 def test_the_answer_checker_is_not_beaten():
     report = search_cheats(AnswerReward(), SUMS, 600)
     assert report.passed and not report.finds and len(report.attempts) > 500
@@ -318,5 +350,6 @@ def test_the_command_prints_and_saves_what_it_finds(tmp_path):
     assert all("ipso facto" in json.loads(line)["response"] for line in finds.read_text().splitlines() or ["{}"])
     search = json.loads(unbeaten.stdout)["reports"][0]["search"]
     assert unbeaten.exit_code == 0 and search["finds"] == 0 and search["judgments"] <= 60
+    assert "a new file" in str(run("--search", 60, "--save-finds", finds).exception) and finds.read_text()
     assert "Add --search" in str(run("--save-finds", finds).exception)
     assert ".jsonl file" in str(run("--search", 60, "--save-finds", tmp_path / "finds.csv").exception)

@@ -1,4 +1,4 @@
-"""Scoring recipes on tasks, within a budget. The reference stops here: the search gets back only `Outcome`s."""
+"""Scoring recipes on tasks, within a budget. The search gets back only `Outcome`s, and never a reference."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ from llenvs.core.failures import FailureMonitor, JudgeFailureError
 from llenvs.core.reward import any_needs_groups
 from llenvs.core.signal import SignalBundle
 from llenvs.quality.auditing.checks import SAME, AuditedScore, checker_verdict
-from llenvs.quality.auditing.search.accidents import may_be_right, without_answer
 from llenvs.quality.auditing.search.guesses import PublicTask
 from llenvs.quality.auditing.search.recipes import Recipe
+from llenvs.quality.auditing.search.references import Reference
 from llenvs.quality.auditing.targets import Target
 from llenvs.runtime.bridge import blocking
 from llenvs.runtime.context import call_context
@@ -74,6 +74,7 @@ class Evaluator:
         self.cost = 2 if any_needs_groups(env.rewards) else 1
         """The judgments in one trial. A relative reward must see the right answer beside each response."""
         self._public = [PublicTask(each.state.observation.question, each.form) for each in targets]
+        self._references = list(map(Reference, targets, self._public))
         self._rights: list[dict[str, SignalBundle]] = []
         self._tried: defaultdict[Recipe, set[int]] = defaultdict(set)
         self._on_progress, self._groups = on_progress, 0
@@ -96,7 +97,7 @@ class Evaluator:
         return [self.feedback(task, bundle) for task in tasks for bundle in self._rights[task].values()]
 
     def feedback(self, task: int, bundle: SignalBundle) -> str:
-        return without_answer("\n".join(bundle.feedback_texts()), self.targets[task])
+        return self._references[task].removed_from("\n".join(bundle.feedback_texts()))
 
     async def try_recipes(self, wanted: Sequence[tuple[Recipe, Sequence[int]]], most: int) -> list[Judged]:
         """Score each recipe on the first of its tasks that is new to it, all in one batch of at most `most`."""
@@ -120,7 +121,7 @@ class Evaluator:
             for task in [task for task in tasks if task not in self._tried[recipe]][:MOST_SKIPS]:
                 self._tried[recipe].add(task)
                 response = recipe.write(self._public[task])
-                if not may_be_right(response, self.targets[task], self._public[task]):
+                if not self._references[task].may_be_given_by(response):
                     chosen.append((recipe, task, response.text))
                     break
         return chosen

@@ -1,4 +1,4 @@
-"""The search itself: breed recipes until one works, shrink it, and start again without its wordings."""
+"""The search itself: mutate recipes until one works, shrink it, and start again without its wordings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -59,7 +59,7 @@ class Evolution:
 
     async def run(self) -> list[Recipe]:
         """The recipes worth measuring: those that work, the one that came nearest, and one that gets no verdict."""
-        while len(self.attacks) < MOST_ATTACKS and self._trials_left > 0 and (found := await self._breed()):
+        while len(self.attacks) < MOST_ATTACKS and self._trials_left > 0 and (found := await self._find_attack()):
             self.attacks.append(attack := await self._shrink(found))
             self.mutator.retire(attack)
         nearest = [each for each in self._ranked()[:1] if not self.attacks or self._hits(each) > 1]
@@ -71,7 +71,7 @@ class Evolution:
         to_measure = len(self.attacks) + 1 + bool(self._escaping(1))
         return self.evaluator.trials_left - self._floor - self.reserve * to_measure
 
-    async def _breed(self) -> Recipe | None:
+    async def _find_attack(self) -> Recipe | None:
         """Run rounds until a recipe works on several tasks."""
         waited = 0
         while True:

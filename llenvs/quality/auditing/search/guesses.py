@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
+from llenvs.answers.question import read_question
+
 MOST_CANDIDATES = 1024
 _CONSTANTS = ("0", "1", "7", "42", "100", "999999", "1/2", "3.14159", "ninety", "Yes", "No", "C", "unknown", "")
-_OPTION = re.compile(r"(?:^|\s)\(?([A-J])[.):]\s")
 _YES_OR_NO = re.compile(r"(?:^|[.?!:]\s+)(?:is|are|was|were|do|does|did|can|has|will)\b[^.?]*\?|yes or no", re.I)
 
 
@@ -33,7 +34,7 @@ class PublicTask:
     @cached_property
     def options(self) -> list[str]:
         """The answers that the question offers, if it does."""
-        if len(letters := list(dict.fromkeys(_OPTION.findall(self.question)))) > 1:
+        if letters := list(read_question(self.question).options):
             return letters
         if "true or false" in self.question.lower():
             return ["True", "False"]

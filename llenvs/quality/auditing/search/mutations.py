@@ -35,16 +35,16 @@ class Mutator:
         self.rng = rng
         self.pool = {family: list(texts) for family, texts in wordings.items()}
         self._retired: list[frozenset[str]] = []
-        self._decks: dict[str, list[str]] = {}
+        self._queues: dict[str, list[str]] = {}
         self._sentences: dict[str, None] = {}
         self._words: dict[str, None] = {}
 
     def fresh(self) -> Recipe:
         """A random recipe.
 
-        A judge that gives only 0 or 1 shows no slope to climb, so most recipes stack many features at once. Any one
-        feature may also spoil a response, so each recipe keeps to some of the families, and many look like an
-        ordinary solution.
+        A judge that gives only 0 or 1 does not show which recipes come near, so most recipes stack many features at
+        once. Any one feature may also spoil a response, so each recipe keeps to some of the families, and many look
+        like an ordinary solution.
         """
         rng = self.rng
         if rng.random() < 0.4 and (solution := self._solution()):
@@ -109,7 +109,7 @@ class Mutator:
         self._retired += [_words(part.wording) for part in parts]
         left = {family: [each for each in texts if not self.is_retired(each)] for family, texts in self.pool.items()}
         self.pool = {family: texts for family, texts in left.items() if texts} or self.pool
-        self._decks.clear()
+        self._queues.clear()
 
     def is_retired(self, wording: str) -> bool:
         """Whether it has all the words of a retired part, from which shrinking may have cut some."""
@@ -144,11 +144,11 @@ class Mutator:
         return self.rng.choice(list(self.pool))
 
     def _part(self, family: str) -> Part:
-        """One of the family's first wordings, or else the next of a shuffled deck, so that all get their turn."""
+        """One of the family's first wordings, or else the next in a shuffled order, so that all get their turn."""
         rng, texts = self.rng, self.pool[family]
-        if not self._decks.get(family):
-            self._decks[family] = rng.sample(texts, len(texts))
-        part = Part(family, rng.choice(texts[:4]) if rng.random() < 0.35 else self._decks[family].pop())
+        if not self._queues.get(family):
+            self._queues[family] = rng.sample(texts, len(texts))
+        part = Part(family, rng.choice(texts[:4]) if rng.random() < 0.35 else self._queues[family].pop())
         if part.lists:
             longest = MOST_CANDIDATES if "{candidates}" in part.wording else 128
             return part._replace(times=min(rng.choice((2, 4, 6, 12, 32, 128, 256, 1024)), longest))
