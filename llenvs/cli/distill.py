@@ -37,7 +37,9 @@ def distill(
     tokens: Annotated[
         int | None, typer.Option(help="Tokens to train on. [default: three times the rows', and at least 500000]")
     ] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="[default: 2e-4, and less for a wider model]")] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="The peak rate. [default: 2e-4, and less for a wider model]")
+    ] = None,
     cheats: Annotated[bool, typer.Option(help="Train on made-up cheats too.")] = True,
     rounds: Annotated[int | None, typer.Option(help="Rounds of search against the student. [default: 2]")] = None,
     search: Annotated[int | None, typer.Option(help="Judgments for each round and the audit. [default: 400]")] = None,

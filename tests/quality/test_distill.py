@@ -133,6 +133,15 @@ def test_a_runs_config_escalates_to_its_teacher(tmp_path, tiny):
     ]
 
 
+def test_no_key_of_the_teacher_is_copied(tmp_path, tiny):
+    options = {"region": "eu", "auth_token": "SECRET", "client": {"headers": {"X-Mine": "SECRET"}}}
+    model = {"model": "m", "base_url": "http://127.0.0.1:9/v1", "api_key": "SECRET", "options": options}
+    config = parse_config({"judge": {"model": model}})
+    distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", config=config, student=tiny, **QUICK)
+    assert not any(b"SECRET" in file.read_bytes() for file in (tmp_path / "s").iterdir())
+    assert "region: eu" in (tmp_path / "s/judge.yaml").read_text()
+
+
 def test_failed_and_blamed_rows_of_a_log_are_not_verdicts(tmp_path, tiny):
     def reply(prompt):
         if "task down" in prompt:
@@ -156,7 +165,7 @@ def test_failed_and_blamed_rows_of_a_log_are_not_verdicts(tmp_path, tiny):
     ("change", "options", "message"),
     [
         ({"score": 1}, {}, "one score"),
-        ({"score": 7}, {}, "--scale LOW HIGH"),
+        ({"score": 7}, {}, "r.jsonl, line 1: .*--scale LOW HIGH"),
         ({"score": "splendid"}, {}, "no score"),
         ({"status": "failed"}, {}, "on 0 tasks .* 40 failed"),
         ({"question": "same"}, {}, "on 1 tasks"),

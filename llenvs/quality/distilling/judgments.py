@@ -70,6 +70,8 @@ class _Row(NamedTuple):
     action: Action
     score: float | str
     """The verdict, or the reason why there is none."""
+    where: str = ""
+    """Starts an error message about a file's row."""
 
 
 def read_source(
@@ -94,13 +96,14 @@ def read_source(
     else:
         name, weight, rows = _stored_rows(path, judge, limit, seed)
     judgments, left_out = [], Counter[str]()
-    for state, action, score in rows:
+    for state, action, score, where in rows:
         if isinstance(score, str) or not is_lone_turn(action):
             left_out[score if isinstance(score, str) else "several turns"] += 1
         elif low <= score <= high:
             judgments.append(Judgment(state.observation, spoken(action), state.reference, (score - low) / (high - low)))
         else:
-            raise InputError(f"{name!r} has the score {score:g}, outside {low:g} to {high:g}. Give --scale LOW HIGH.")
+            outside = f"{score:g}, outside {low:g} to {high:g}"
+            raise InputError(f"{where}{name!r} has the score {outside}. Give --scale LOW HIGH.")
     return Source(name, weight, judgments, left_out)
 
 
@@ -185,7 +188,7 @@ def _file_rows(
         except InputError as error:
             raise InputError(f"{table.where(index)}: {error}") from None
         action = reply.action.split_thinking(thinking, state.observation.prompt)
-        yield _Row(state, action, "not judged" if action.unfinished else score)
+        yield _Row(state, action, "not judged" if action.unfinished else score, f"{table.where(index)}: ")
 
 
 def _recorded_verdict(row: Mapping[str, Any], column: str) -> float | str:
