@@ -164,7 +164,7 @@ def _has_bfloat16(on_cpu: bool) -> bool:
     """Whether the device computes in bfloat16 itself. Where that is emulated, float32 is faster."""
     if on_cpu:
         return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def _is_dropout(key: str, value: Any) -> bool:
