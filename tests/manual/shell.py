@@ -31,7 +31,7 @@ SYNTAX_ONLY = {
 PASS_OR_FAIL = {"audit", "calibrate"}
 """These end with status 1 when they find the judge wanting, as the scripted one is."""
 
-OUTPUTS = {"--out", "-o", "--save", "--examples", "--cache", "--log", "--html"}
+OUTPUTS = {"--out", "-o", "--save", "--save-finds", "--examples", "--cache", "--log", "--html"}
 LOOPBACK = re.compile(r"(?:http://)?(?:localhost|127\.0\.0\.1):\d+")
 _COMMAND = re.compile(r"[^\n]*<<'?(\w+)'?\n.*?\n\1$|[^\n]+", re.S | re.M)
 

@@ -85,6 +85,7 @@ def supply(path):
     if path.parts[:1] == ("configs",):
         path.parent.symlink_to(ROOT / "configs")
     elif path.suffix == ".yaml":
+        path.parent.mkdir(exist_ok=True)
         judge_only = {"judge": CONFIG["judge"]}
         path.write_text(yaml.safe_dump(AGENT if "agent" in path.name else judge_only if _is_judge(path) else CONFIG))
     elif path.suffix == ".jsonl":
