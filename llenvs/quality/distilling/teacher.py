@@ -1,7 +1,6 @@
 """Finding the teacher's config, and writing the config that puts the student before it."""
 
 import os
-import re
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from llenvs.analysis.episodes import is_store
 from llenvs.config import EvalConfig, load_config
 from llenvs.config.judges import judge_registry
 from llenvs.config.loading import parse_config
+from llenvs.config.secrets import without_secrets
 from llenvs.config.section import Section
 from llenvs.errors import InputError
 from llenvs.quality.distilling.judgments import STUDENT
@@ -26,7 +26,6 @@ CONFIG_FILE = "judge.yaml"
 MONITORED_SHARE = 0.05
 _CASCADE_KEYS = ("weight", "reward_type", "gate", "log")
 """The teacher's keys that move to the cascade which replaces it."""
-_SECRET_NAME = re.compile(r"(?i)(?:.*[-_])?(?:api[-_]?key|key|token|secret|password|authorization|headers)")
 
 
 @dataclass(frozen=True)
@@ -117,20 +116,13 @@ def _plain(value: Any, defaults: bool = True) -> Any:
         return from_json(to_json(value).encode())
     fields = type(value).model_fields
     given = {key: _plain(each, defaults) for key, each in value.given().items() if not isinstance(each, SecretStr)}
-    # What is passed on to another package has no type to mark it as secret, so it is known by its name.
-    passed_on = _without_secrets({key: each for key, each in given.items() if key == "options" or key not in fields})
+    passed_on = without_secrets({key: each for key, each in given.items() if key == "options" or key not in fields})
     own = {
         key: each
         for key, each in given.items()
         if key in fields and (defaults or fields[key].is_required() or each != _plain(fields[key].default, defaults))
     }
     return own | {key: each for key, each in passed_on.items() if key in own or key not in fields}
-
-
-def _without_secrets(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_secrets(each) for key, each in value.items() if not _SECRET_NAME.fullmatch(key)}
 
 
 def _without_defaults(stored: Any) -> Any:
