@@ -3,7 +3,7 @@
 The judge answers at once, and every response is new, so nothing comes from a cache. Each question gets eight
 responses. The clients, the server and the judge all share this machine, so the clients are bare sockets.
 
-Run: pip install -e ".[bench,serve]" && python benchmarks/reward_server.py [SECONDS] [LOAD ...]
+Run: pip install -e ".[bench,serve]" && python benchmarks/reward_server.py [SECONDS_A_ROUND] [LOAD ...]
 """
 
 import asyncio
@@ -15,15 +15,20 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from operator import truediv
 from pathlib import Path
+from statistics import median
 from urllib.parse import urlsplit
 
 import fast_server
 import orjson
-from throughput import measure
+from throughput import contender
 
 CLIENTS, GROUP = 256, 8
+ROUNDS, PEER_CALLS = 5, 1000
+NUMBERS = itertools.count()  # Shared by all rounds, so that no response comes twice.
 HEAD = b"POST %s HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 
 
@@ -83,14 +88,14 @@ class Connection(asyncio.Protocol):
 async def load(url, seconds, make_request, reconnect):
     """Replies a second, the sorted waits, the faults, and the server's microseconds of CPU for each reply."""
     loop, address = asyncio.get_running_loop(), urlsplit(url)
-    numbers, waits, faults = itertools.count(), [], {"errors": 0, "wrong": 0}
+    waits, faults = [], {"errors": 0, "wrong": 0}
 
     async def client(until):
         connection = None
         while (sent := time.perf_counter()) < until:
             if connection is None or connection.transport.is_closing():
                 _, connection = await loop.create_connection(Connection, address.hostname, address.port)
-            path, body, key = make_request(number := next(numbers))
+            path, body, key = make_request(number := next(NUMBERS))
             reply = await connection.post(path, body)
             if reply.get(key) is None or (body.get("feedback") and not reply["feedback"]):
                 faults["errors"] += 1
@@ -125,23 +130,27 @@ LOADS = {
 
 
 def main(seconds, names):
-    with fast_server.running() as judge_url:
-        peer = 0
-        for concurrency in (16, CLIENTS):
-            result = measure("autoevals", judge_url, count=1000, concurrency=concurrency)
-            peer = max(peer, rate := (1000 - result["lost"]) / result["seconds"])
-            print(f"autoevals, {concurrency:3} at once {rate:6.0f}/s  lost {result['lost']}", flush=True)
-        for name in names:
-            make_request, reconnect, logged = LOADS[name]
-            with reward_server(judge_url, logged) as url:
-                rate, waits, faults, cpu = asyncio.run(load(url, seconds, make_request, reconnect))
-            print(
-                f"{name:22} {rate:6.0f}/s  {rate / peer:.1f}x autoevals' best  {cpu:.0f} µs of CPU each"
-                f"  median {waits[len(waits) // 2] * 1000:.0f} ms  p99 {waits[len(waits) * 99 // 100] * 1000:.0f} ms"
-                f"  errors {faults['errors']}  wrong {faults['wrong']}",
-                flush=True,
-            )
+    """Each figure is the median of rounds that take turns, so that a slow spell of the machine slows them all."""
+    with fast_server.running() as judge_url, ExitStack() as stack:
+        peers = {each: stack.enter_context(contender("autoevals", judge_url, concurrency=each)) for each in (16, 64)}
+        urls = {name: stack.enter_context(reward_server(judge_url, logged=LOADS[name][2])) for name in names}
+        peer_rates, results = defaultdict(list), defaultdict(list)
+        for _ in range(ROUNDS):
+            for concurrency, run in peers.items():
+                peer_rates[concurrency].append(PEER_CALLS / run(PEER_CALLS)["seconds"])
+            for name, url in urls.items():
+                results[name].append(asyncio.run(load(url, seconds, *LOADS[name][:2])))
+    for concurrency, rates in peer_rates.items():
+        print(f"autoevals, {concurrency} at once {median(rates):6.0f}/s")
+    for name, rounds in results.items():
+        rates, waits, faults, cpu = zip(*rounds, strict=True)
+        ratios = [f"{median(map(truediv, rates, theirs)):.1f}x autoevals at {at}" for at, theirs in peer_rates.items()]
+        print(
+            f"{name:21} {median(rates):6.0f}/s  {', '.join(ratios)}  {median(cpu):.0f} µs of CPU each"
+            f"  p99 {median(each[len(each) * 99 // 100] for each in waits) * 1000:.0f} ms"
+            f"  errors {sum(each['errors'] for each in faults)}  wrong {sum(each['wrong'] for each in faults)}"
+        )
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 8, sys.argv[2:] or LOADS)
+    main(float(sys.argv[1]) if sys.argv[1:] else 2, sys.argv[2:] or LOADS)
