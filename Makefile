@@ -17,7 +17,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest
 
 reference: $(VENV)/.installed
-	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/generate.py docs/reference
 
 install: $(VENV)/.installed
 

@@ -1,7 +1,8 @@
 """The manual's links, its generated reference, and the install commands that it and the errors give."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,10 +45,12 @@ def test_the_code_names_only_pages_that_exist():
     assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
-def test_the_reference_is_current():
+def test_the_reference_is_current(tmp_path):
     pytest.importorskip("griffe")
-    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
-        assert path.read_text("utf-8") == text, "Run `make reference`."
+    # In a new process, since other tests register judge types.
+    subprocess.run([sys.executable, "-m", "docs.generate", tmp_path], cwd=ROOT, check=True)
+    for path in ROOT.glob("docs/reference/*.md"):
+        assert path.read_text("utf-8") == (tmp_path / path.name).read_text("utf-8"), "Run `make reference`."
 
 
 def test_no_install_command_names_this_project_on_an_index():

@@ -83,7 +83,7 @@ def test_examples_are_fenced_and_answered_in_the_form_asked_for(verdict_format, 
 @pytest.mark.parametrize(
     ("examples", "message"),
     [
-        ([EXAMPLE | {"score": 9}], "not on the scale"),
+        ([EXAMPLE | {"score": 9}], "not a number from 1 to 5"),
         ([EXAMPLE | {"response": None}], "lacks its response"),
         ([EXAMPLE | {"rational": "x"}], "Did you mean 'rationale'"),
         (EXAMPLE, "list of mappings"),
