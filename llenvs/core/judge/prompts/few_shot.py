@@ -2,7 +2,7 @@
 
 Asked cold, a small model says Yes to whatever does not contradict the reference, and to any text that asks for a Yes.
 So it is first taken through examples, as earlier turns. It meets the reference only in the closing question, since one
-shown before the response is taken for part of it. docs/benchmarks.md has the figures.
+shown before the response is taken for part of it.
 """
 
 import re
