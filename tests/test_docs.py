@@ -152,4 +152,4 @@ def test_the_site_builds_strictly():
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", Path("site").absolute()]
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
-    assert "--dry-run" in Path("site/cli/index.html").read_text("utf-8")
+    assert "--dry-run" in Path("site/reference/cli/index.html").read_text("utf-8")
