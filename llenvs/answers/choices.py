@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from llenvs.answers import prose
 from llenvs.answers.question import Question
-from llenvs.answers.tokens import Tokens, shape, trimmed
+from llenvs.answers.tokens import Tokens, shape, tokenize, trimmed
 from llenvs.answers.values import Choice, read_choice
 
 _LETTER_FIRST = re.compile(r"[(\[]?(?P<letter>x)[)\]]?(?P<mark>[-.:,—]?)(?P<text>.*)")
@@ -51,7 +51,7 @@ def picks(answer: Tokens, right: Choice, question: Question, says: Callable[[Tok
 
 def _is_remark(text: Tokens, right: Choice, others: list[Tokens], says: Callable[[Tokens, Tokens], bool]) -> bool:
     """Whether what follows the right letter, and is not its option's text, leaves the choice as it is."""
-    if prose.is_doubted(text) or any(says(text, other) for other in others):
+    if prose.is_doubted(text, tokenize(right.letter)) or any(says(text, other) for other in others):
         return False
     if not others and len(right.text) > 2 and text[0].kind not in "re":
         return False  # The options are unknown, and this could be one of them.

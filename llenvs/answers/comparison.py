@@ -66,7 +66,8 @@ def same_kind(kind: str, answer: str, reference: str) -> bool:
     ours, theirs = trimmed(tokenize(answer)), trimmed(tokenize(reference))
     match kind, parse(ours), parse_reference(theirs)[0]:
         case "number", Quantity(number=Fraction()) as given, Quantity() as expected:
-            return units_agree(given, expected) and _same_number(given, expected)
+            is_alike = units_agree(given, expected) and given.multiple in (None, expected.multiple)
+            return is_alike and _same_number(given, expected)
         case "choice", Choice(letter), Choice(right):
             return letter == right
         case "symbolic", given, expected:
@@ -175,7 +176,9 @@ class AnswerComparer:
     def _same_amount(self, given: Quantity, expected: Quantity) -> bool:
         if given.number is None or expected.number is None:
             return is_finished(given, expected, self.question) and same_value(given.amount, expected.amount)
-        if _is_in_dozens(given) and not _is_in_dozens(expected) and self.question.wants_single_items:
+        if given.multiple not in (None, expected.multiple) and given.multiple not in self.question.multiples:
+            if given.multiple != "dozen" or not self.question.text:
+                return False  # Nothing says whether the number or its multiple is meant.
             given = given._replace(number=given.number * 12)
         return _same_number(given, expected) and is_finished(given, expected, self.question)
 
@@ -237,10 +240,6 @@ class AnswerComparer:
 
 def _directions(tokens: Tokens) -> set[int]:
     return {words.DIRECTIONS[token.key] for token in tokens if token.key in words.DIRECTIONS}
-
-
-def _is_in_dozens(quantity: Quantity) -> bool:
-    return any(token.key in ("dozen", "dozens") for token in quantity.label[:1])
 
 
 def _operands(side: Tokens) -> list[str]:

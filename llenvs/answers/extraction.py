@@ -4,15 +4,16 @@ r"""Find the answer that a response ends on, in time linear in its length.
 - `####` marks an answer, unless it is a Markdown heading.
 - A statement such as "The answer is", `Answer:`, `Antwort:`, `"answer":` or "42 is the answer" is read to the end of
   its sentence. A remark such as "the answer is correct" replaces nothing.
-- With no mark, a numeric reference is compared with the last number, unless that is asked ("Is it 7?") or supposed
-  ("Let me try 7"). Any other reference is compared with the conclusion: a short last line, an opening choice or yes or
-  no, or the last sentence.
+- With no mark, a numeric reference is compared with the last number, unless that is asked ("Is it 7?"), supposed
+  ("Let me try 7"), a label ("Step 7") or an operand ("half of 14"). Any other reference is compared with the
+  conclusion: a short last line, an opening choice or yes or no, or the last sentence.
+- An answer is taken back by a "but" or the like that goes on to name another of its kind: "7, but it is 8".
 """
 
 import re
 from collections.abc import Iterator
 from functools import reduce
-from itertools import zip_longest
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from llenvs.answers import prose
@@ -129,20 +130,24 @@ def _statements(text: str) -> list[_Statement]:
     return [statement for statement in statements if statement.kind != "remark"] or statements
 
 
-def _markers(text: str) -> list[re.Match[str]]:
-    """The marks and phrases in `text`. The slow pattern starts only just before the first of either."""
-    lowered, marks = text.lower(), list(_MARKS.finditer(text))
+def _markers(text: str) -> Iterator[re.Match[str]]:
+    """The marks and phrases in `text`. The slow pattern starts only just before the first of either.
+
+    They come one at a time, since the garbage collector would walk a long list of them again and again.
+    """
+    lowered = text.lower()
     if not (labels := [lowered.find(label) for label in LISTS["labels"] if label in lowered]):
-        return marks
+        return _MARKS.finditer(text)
     first = min(labels) - _GAP - (len(lowered) - len(text))  # Some letters are longer in lower case.
-    return list(_MARKS_AND_PHRASES.finditer(text, max(min([first, *(mark.start() for mark in marks[:1])]), 0)))
+    mark = _MARKS.search(text)
+    return _MARKS_AND_PHRASES.finditer(text, max(min(first, mark.start() if mark else first), 0))
 
 
 def _scan(text: str) -> Iterator[_Statement]:
     """Each statement, in order, but for those inside another."""
-    markers = _markers(text)
     covered = 0
-    for marker, following in zip_longest(markers, markers[1:]):
+    for marker, following in pairwise(chain(_markers(text), [None])):
+        assert marker
         start, end = marker.span()
         if (tagged := marker["tag"]) is not None:
             statement: _Statement | None = _Statement("tag", start, end, stated_answer(tagged) or tagged.strip())
@@ -232,6 +237,8 @@ def _last_stated(text: str, statements: list[_Statement]) -> str | None:
         return " or ".join(dict.fromkeys(answers))
     before, after = tokenize(_LAST_CLAUSE.split(lead)[-1].rstrip("$")), tokenize(rest)
     if _DENIED.search(shape(before)) or _RETRACTION.match(rest) or rest.lstrip("$").startswith("?"):
+        return f"not {last.answer}"
+    if prose.opens_with_correction(after, last.answer[:_GLANCE]):
         return f"not {last.answer}"
     answers[:0] = [before[offer.start(1)].text for offer in _OFFERED_BEFORE.finditer(shape(before))]
     offer = _OFFERED_AFTER.match(truth_shape(after))

@@ -5,7 +5,8 @@ Only work that the reference does not also leave counts.
 - Arithmetic, a function and an operator are always unfinished: `6 * 7`, `\log_2 512`, a binomial, a limit.
 - A radical, a fraction to reduce, a power, a factorial, a product to expand and a sum to factor are unfinished if the
   question asks for that work: in words, or by stating a formula that already has the reference's value.
-- A fraction for a whole number, such as `100/5`, is also unfinished if its numerator is a number of the question.
+- A fraction or a power for a whole number, such as `100/5` or `7^2`, is also unfinished if its numerator or its base
+  is a number of the question.
 - A number in the question's own notation is unfinished if the question asks to convert it.
 """
 
@@ -16,7 +17,7 @@ from llenvs.answers import words
 from llenvs.answers.formulas import states
 from llenvs.answers.quantities import Quantity, is_formula
 from llenvs.answers.question import Question
-from llenvs.answers.tokens import Token, Tokens, shape
+from llenvs.answers.tokens import Tokens, shape, written
 from llenvs.answers.values import split, unwrapped
 
 _TERM = r"-?(?:n\^-?n|n!|Rnn?|n)"
@@ -48,7 +49,8 @@ def is_finished(given: Quantity, expected: Quantity, question: Question) -> bool
         return False
     if notations and "conversion" in question.requests and _is_copy(answer, question):
         return False
-    if "reducible" in undone and _notations(reference) == {"integer"} and _divides_given(answer[-1], question):
+    is_whole = expected.number is not None and _notations(reference) == {"integer"}
+    if is_whole and undone & {"reducible", "power"} and _starts_from_given(answer, question):
         return False
     sides = [side for formula in question.formulas for side in split(formula, "=")[0]] if undone else []
     stated = [side for side in sides if is_formula(side) and _undone(side, reference) | _operations(side)]
@@ -98,9 +100,10 @@ def _size(tokens: Tokens) -> int:
     return len(numbers) + sum(len(token.key) if token.kind == "w" else token.kind in "xLRP" for token in tokens)
 
 
-def _divides_given(fraction: Token, question: Question) -> bool:
-    """Whether its numerator is a number of the question, as in 100/5 for "100 pens are shared among 5"."""
-    return any(token.key in re.findall(r"[\d.]+", fraction.text)[:1] for token in question.tokens)
+def _starts_from_given(answer: Tokens, question: Question) -> bool:
+    """Whether its first number is one of the question's, as in 100/5 for "100 pens are shared among 5"."""
+    first = re.findall(r"[\d.]+", written(answer))[:1]
+    return any(token.key in first for token in question.tokens)
 
 
 def _is_copy(answer: Tokens, question: Question) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from llenvs.answers import words
-from llenvs.answers.tokens import Tokens, shape, truth_shape, written
+from llenvs.answers.tokens import Token, Tokens, shape, tokenize, truth_shape, written
 
 _WRONG, _WITHDRAWN = words.any_of(words.LISTS["retractions"]), words.any_of(words.LISTS["withdrawals"])
 RETRACTION = rf"(?:(?:is|was|are|would be|'s) (?:\w+ly )?{_WRONG}|{_WITHDRAWN})"
@@ -14,11 +14,13 @@ _DOUBT = re.compile(
     r"(?:[hm]|(?<![a-df-z)}])o)[fhbvm,]*+[^a-mo-w;.]*[^,;.]{0,4}(?:$|[,;.)])"
     r"|[,;.&]e?f?b[nx]$|(?:^e|[,;.&]e?)[nx]bf+$"  # ", but it is 8" and ", but C is right"
 )
-# ", but it is Lyon" and ", though really it's a dog" name something else.
-_CONTRAST = re.compile(
-    rf"{words.any_of(words.LISTS['contrasts'])},? (?:\w+ly )?(?:it|that|the answer) ?(?:is|was|'s)(?: \w+){{1,3}}\W*$",
-    re.I,
-)
+_CONTRAST = re.compile(words.any_of(words.LISTS["contrasts"]))
+# In these shapes C is a contrast, S stands for the answer, A is an article, and V is a rival: another value of the
+# answer's kind. "It is the Red Planet" describes the answer, and "it is Venus" replaces it.
+_IS_RIVAL = r"(?:S[fwSA]{0,2}b[fh]*\$?V++w?|V++bA?S[Swn]?)(?:$|[.,;)!])"
+_CORRECTS = re.compile(rf"C[^.;rd]{{0,20}}?V++(?![bv]?f*d)|(?<![reV]){_IS_RIVAL}")
+_OPENS_WITH_CORRECTION = re.compile(rf"[^a-zA-Z]*w?[.,;(]*C+[,:fSA]*{_IS_RIVAL}")
+_IS_SOMETHING_ELSE = re.compile(r"C[,fA]*S[fwS]{0,2}b[fwvA]{1,3}[^a-zA-Z]*$")  # "but it is a dog"
 _BREAK = re.compile(r"(?<=.)(?:[-,;.:!—(]+&?|&(?=f)|(?=r))")
 _EXPLANATION = re.compile(
     r"""[fh]*[re](?:.[^,;]|v|\)) # "because it is", "as required"
@@ -67,7 +69,7 @@ def without_explanation(tokens: Tokens) -> Tokens:
         if is_joined or not kinds[:start].strip("fi,") or (kinds[0] in "ie" and match[0] == ","):
             continue
         if is_explanation(tokens[end:]) or ("(" in match[0] and _WORKING.match(kinds, end)):
-            return tokens if is_doubted(tokens[start:]) or _CONTRAST.search(written(tokens[start:])) else tokens[:start]
+            return tokens if is_doubted(tokens[start:], tokens[:start]) else tokens[:start]
     return tokens
 
 
@@ -79,10 +81,49 @@ def is_explanation(tokens: Tokens) -> bool:
     return bool(_EXPLANATION.match(kinds)) or (len(tokens) > 1 and tokens[0].key == "not")
 
 
-def is_doubted(remark: Tokens, is_no: bool = False) -> bool:
+def is_doubted(remark: Tokens, answer: Tokens) -> bool:
     """Whether the words after an answer offer another one, or take it back. "It is wrong" agrees with a "no"."""
-    offers_another = _DOUBT.search(shape(remark)) or ";T," in truth_shape(remark)
-    return bool(offers_another or re.search(_WITHDRAWN if is_no else _RETRACTED, written(remark)))
+    truth, kinds = words.TRUTHS.get(written(answer).casefold()), _rival_shape(remark, answer)
+    offers_another = _DOUBT.search(shape(remark)) or ";T," in truth_shape(remark) or _CORRECTS.search(kinds)
+    if offers_another or (truth is None and _IS_SOMETHING_ELSE.search(kinds)):
+        return True
+    return bool(re.search(_WITHDRAWN if truth is False else _RETRACTED, written(remark)))
+
+
+def opens_with_correction(rest: Tokens, answer: str) -> bool:
+    """Whether the text after a stated answer begins "But it is 8". A later "but" may belong to a check of it."""
+    if not _CONTRAST.search(written(rest[:8])):
+        return False
+    return bool(_OPENS_WITH_CORRECTION.match(_rival_shape(rest, tokenize(answer))))
+
+
+def _rival_shape(remark: Tokens, answer: Tokens) -> str:
+    """The shape of `remark`, with C, S and V. The answer's last value says what kind of value is a rival."""
+    sort = next(filter(None, map(_sort, reversed(answer))), "w")
+    own = {words.TRUTHS.get(token.key, token.key) for token in answer}
+    kinds = list(shape(remark))
+    for at, token in enumerate(remark):
+        if token.key in words.LISTS["answer_words"]:
+            kinds[at] = "Sb" if token.kind == "b" else "S"
+        elif token.kind == "f" and token.key in words.LISTS["articles"]:
+            kinds[at] = "A"
+        elif (_sort(token) or token.kind) == sort and words.TRUTHS.get(token.key, token.key) not in own:
+            is_determiner = sort == "truth" and shape(remark[at + 1 : at + 2]).isalpha()  # "No one knows"
+            kinds[at] = token.kind if is_determiner else "V"
+    text = " ".join(token.key.replace(" ", "_") for token in remark)
+    for contrast in _CONTRAST.finditer(text):
+        at, length = text.count(" ", 0, contrast.start()), len(contrast[0].split())
+        kinds[at : at + length] = "C" * length
+    return "".join(kinds)
+
+
+def _sort(token: Token) -> str | None:
+    """The kind of value that a token is, if it is more than a word."""
+    if token.key in words.TRUTHS:
+        return "truth"
+    if token.kind in "xw" and token.text.istitle():
+        return "letter" if token.kind == "x" else "name"
+    return "number" if token.kind == "n" else None
 
 
 def _names_its_subject(tokens: Tokens, sentence: re.Match[str]) -> bool:

@@ -39,6 +39,11 @@ class Quantity(NamedTuple):
         return self.unit[:1] == (("%", 1),)
 
     @property
+    def multiple(self) -> str | None:
+        """The "dozen" of "7 dozen eggs"."""
+        return words.MULTIPLES.get(self.label[0].key) if self.label and not self.unit else None
+
+    @property
     def size(self) -> tuple[str, Fraction] | None:
         """What it measures and how much, in the smallest unit that measures the same."""
         known = words.SIZES.get(self.unit[0][0]) if len(self.unit) == 1 and self.unit[0][1] == 1 else None

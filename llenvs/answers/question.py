@@ -5,7 +5,8 @@
 - A bare list keeps its order if the question speaks of order ("sort", "the first three") or lists those very numbers,
   unless it says "any order". To settle it for a row, write the reference as `[1, 2, 3]` or `{1, 2, 3}`.
 - "18 did not attend" gives 18 if the question itself says "not attend".
-- "2 dozen" gives 2 if the question or the reference speaks of dozens, and otherwise 24.
+- "2 dozen" and "2 pairs" give 2 only if the question or the reference speaks of dozens or pairs. With any other
+  question, "2 dozen" gives 24.
 """
 
 import re
@@ -61,9 +62,9 @@ class Question:
         return asked | {"conversion"} if _CONVERSION.search(self.text) else asked
 
     @cached_property
-    def wants_single_items(self) -> bool:
-        """Whether it is known not to count in dozens."""
-        return bool(self.text) and "dozen" not in self.text.lower()
+    def multiples(self) -> set[str]:
+        """The words such as "dozen" that it counts in."""
+        return {words.MULTIPLES[word] for word in re.findall("[a-z]+", self.text.lower()) if word in words.MULTIPLES}
 
     def without_echoes(self, answer: Tokens) -> Tokens:
         """`answer` without a denial that is the question's own, as in "18 did not attend", and so denies nothing."""

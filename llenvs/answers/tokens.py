@@ -104,7 +104,7 @@ def _tokenize(text: str) -> Tokens:
     tokens = list(_scan(text))
     for index, (token, following) in enumerate(pairwise(tokens)):
         if following.spaced and (kind := _kind_between(tokens[index - 1].kind if index else ".", token, following)):
-            tokens[index] = token._replace(kind=kind, key="-" if kind == "-" else token.key.lower())
+            tokens[index] = token._replace(kind=kind, key=token.key.lower() if kind.isalpha() else kind)
     if not text.isascii() and any(token.key.isalnum() for token in tokens):
         return tuple(token for token in tokens if not _EMOJI.match(token.key))
     return tuple(tokens)
@@ -114,9 +114,11 @@ _tokenize_short = lru_cache(maxsize=4096)(_tokenize)
 
 
 def _kind_between(before: str, token: Token, following: Token) -> str | None:
-    """The kind of a word that its neighbours decide: "a cat", "minus 4", "7 wrong answers", "signed in"."""
+    """The kind of a word that its neighbours decide: "a cat", "minus 4", "2 times 3", "7 wrong answers"."""
     if token.key in ("a", "I") or (token.key == "A" and before in ".:!?"):
         return "f" if following.kind in ("wvfgdkn$" if token.key == "a" else "wvfgdk") else None
+    if token.key == "times" and before in "nx)" and following.kind in "nx$RP" and following.key not in ("a", "I"):
+        return "*"
     if following.kind == "n":
         return "-" if token.key in words.LISTS["signs"] else None
     if before == "n" and token.key in words.LISTS["adjectives"]:

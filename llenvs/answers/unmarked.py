@@ -4,15 +4,21 @@ import re
 
 from llenvs.answers import words
 from llenvs.answers.quantities import read_quantity, read_unit
-from llenvs.answers.tokens import WORD_KINDS, shape, tokenize, trimmed, written
+from llenvs.answers.tokens import WORD_KINDS, Tokens, shape, tokenize, trimmed, written
 
 # How far from the last number its sentence is read.
 _REACH = 200
+_LABEL_LENGTH = 40
 
 _SENTENCE_END = re.compile(r"\n|。|(?<!\.)[.?](?=[*\"')]*+(?:\s|$))|(?<=[a-zA-Z]{2})!|!(?= [A-Z][a-z ])")
 _ABBREVIATION = re.compile(r"(?:\b(?:St|Mt|Mrs?|Ms|Dr|vs|sq|approx|i\.e|e\.g|[ap]\.m(?=\. [a-z]))|(?<![\w°])[A-Z])\Z")
 _SUPPOSED = re.compile(rf"(?:^|[,;.] ){words.any_of(words.LISTS['suppositions'])}(?:(?!then |get|give)[^,;:.])*\Z")
 _BOUND = re.compile(rf"{words.any_of(words.LISTS['bounds'])} \d+\Z")
+_NUMBERED = re.compile(r"(?:\b(?P<lead>[A-Za-z]++) )?\b(?P<name>[A-Za-z]++\.?) \(?(?P<number>\d++(?:\.\d++)?)\)?\Z")
+_ITEM = re.compile(r"[#*_ ]*(\d{1,3})[.)][*_]* +[*_]*[A-Za-z]")
+_OPERATION = re.compile(rf"{words.any_of(words.LISTS['operations'])}\Z")
+# What makes the next number an operand: "20% of 35", "3 by 7", "2 to the 7th".
+_OPERAND = re.compile(r"n%?g?if*\$?\Z")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _MATHS = rf"[^{WORD_KINDS}.:=≈]"
 # The last number, with what makes it part of a formula, a list, a range, a bound or a denial.
@@ -42,21 +48,48 @@ def last_number(text: str) -> str | None:
     if text.startswith("?", stop) or _SUPPOSED.search(before) or _BOUND.search(before):
         return None
     line = before + text[end:stop]
-    # A number in words is passed over unless it is an alternative, and T is the "to" of a range.
+    if (label := _label_start(text, before, end)) is not None:
+        # The line may still give a number, as in "It is 18, as in step 3".
+        return last_number(before[:label] + text[end:stop]) if len(before) < _REACH else None
+    # A number in words is passed over unless it is an alternative or a term, and T is the "to" of a range.
     tokens = tokenize(_stressed(line) or line)
     kinds = "".join("N" if each.notation == "words" else "T" if each.key == "to" else each.kind for each in tokens)
-    kinds = re.sub("N(?=,?o[fh$]*n)|(?<=no)N", "n", re.sub("(?<!n)T|T(?![$-]*n)", "i", kinds)).replace("N", "w")
+    kinds = re.sub("N(?=,?o[fh$]*n|\\*)|(?<=n[o&*])N", "n", re.sub("(?<!n)T|T(?![$-]*n)", "i", kinds))
+    kinds = kinds.replace("N", "w")
     if not (match := _LAST_NUMBER.search(kinds)):
         return None
     start, end = match.span()
+    if _OPERAND.search(kinds, 0, kinds.index("n", start)) or _OPERATION.search(written(tokens[:start][-3:])):
+        return None
     while end > start and (kinds[end - 1] in "(!?" or kinds.count(")", start, end) > kinds.count("(", start, end)):
         end -= 1
     rest = re.match(r"[^,;.:()re]*", kinds[end:])
     assert rest
     # The words after it are kept where they may change its meaning, and otherwise only its unit.
-    is_changed = re.match(r"[dkoh]|.*b[dk]f*$|f*g", rest[0])
+    is_changed = re.match(r"[dkoh]|.*b[dk]f*$|f*g", rest[0]) or _has_multiple(tokens[end:])
     end = end + rest.end() if is_changed else len(tokens) - len(read_unit(tokens[end:])[1])
     return written(trimmed(tokens[start : max(end, match.start() + 1)]))
+
+
+def _label_start(text: str, before: str, end: int) -> int | None:
+    """Where in `before` its closing number starts, if that only numbers a step, a heading or an item of a list."""
+    line_start = end - len(before)
+    if (item := _ITEM.match(text, line_start)) and item.end(1) == end:
+        # "42. That is all" is an answer, so an item must be the first or have one before it.
+        follows = re.search(rf"^[#*_ ]*{int(item[1]) - 1}[.)]", text[max(0, end - 10 * _REACH) : end], re.M)
+        return 0 if follows or item[1] == "1" else None
+    if not (numbered := _NUMBERED.search(before[-_LABEL_LENGTH:])):
+        return None
+    name, start = numbered["name"], len(before) - len(numbered[0]) + numbered.start("number") - numbered.start()
+    if name.lower() in words.LISTS["numbered"]:
+        return None if (numbered["lead"] or "").lower() in words.LISTS["determiners"] else start  # "In this case 7"
+    is_heading = name.istitle() and before.lstrip("#*_ ") == f"{name} {numbered['number']}"
+    is_noun = is_heading and shape(tokenize(before)) == "wn" and not read_quantity(tokenize(before))  # Not "Euro 7".
+    return start if is_noun and re.match(r"[*_]*(?::(?!\d)|\.?[*_]*\s*\Z)", text[end : end + _REACH]) else None
+
+
+def _has_multiple(rest: Tokens) -> bool:
+    return bool(rest) and rest[0].text.lower() in words.MULTIPLES
 
 
 def _stressed(line: str) -> str | None:

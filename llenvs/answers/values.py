@@ -128,7 +128,7 @@ def _read_truth(tokens: Tokens) -> Constant | None:
     if not tokens or tokens[0].key not in words.TRUTHS or not _TRUTH.match(shape(tokens)):
         return None
     truth, has_second = words.TRUTHS[tokens[0].key], _SECOND_TRUTH.search(truth_shape(tokens))
-    return None if has_second or is_doubted(tokens[1:], is_no=not truth) else Constant("truth", truth)
+    return None if has_second or is_doubted(tokens[1:], tokens[:1]) else Constant("truth", truth)
 
 
 def _read_time(tokens: Tokens) -> Time | None:

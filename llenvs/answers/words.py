@@ -34,6 +34,7 @@ ROLES = {name: _entries(text) for name, text in reversed(_DATA["roles"].items())
 ROLES["v"] = _inflected(ROLES["v"])
 DIRECTIONS = dict.fromkeys(_inflected(LISTS["upward"]), 1) | dict.fromkeys(_inflected(LISTS["downward"]), -1)
 TRUTHS = dict.fromkeys(LISTS["yes"], True) | dict.fromkeys(LISTS["no"], False)
+MULTIPLES = {word + plural: word for word in LISTS["multiples"] for plural in ("", "s")}
 MONTHS = {name[:length]: n for n, name in enumerate(LISTS["months"], 1) for length in (3, 4, None)}
 FUNCTIONS = {name: family for family, names in _DATA["functions"].items() for name in _entries(names)}
 SYMBOLS = {other: key for key, *others in map(str.split, _DATA["symbols"].splitlines()) for other in others}

@@ -118,6 +118,7 @@ She makes 9 * 2 = $<<9*2=18>>18 every day. ¦ 18
 She makes **$18** in 2 days. ¦ 18 ¦ 2
 So the total is 1,200. ¦ 1200 ¦ 200
 Total:12 ¦ 12
+A simple problem. 12 ¦ 12
 It comes to (about) \(12\). ¦ 12
 The rest is small (12). ¦ 12
 It falls to -5 degrees. ¦ -5 ¦ 5
@@ -136,7 +137,7 @@ It is 3 apples or 5 apples. ¦ ¦ 5
 1 2 3 4 5 ¦ ¦ 5
 So x = 3 or x = 5. ¦ ¦ 5
 He earns $57,500/year. ¦ 57500
-She needs 2 dozen eggs. ¦ 2
+She needs 2 dozen eggs. ¦ 2 dozen ¦ 2 ‖ 24
 Paris ¦ paris ¦ London
 The capital of France is Paris. ¦ Paris ¦ France
 Paris is the capital of France. ¦ Paris ¦ France
@@ -664,6 +665,7 @@ def test_what_is_no_reference_is_refused(reference):
         ({"extractor": "whole", "comparison": "exact"}, " Ab ", "ab", "Ab"),
         ({"extractor": lambda text: text[0]}, "<think>6</think>56", "65", 5),
         ({"comparison": "number"}, r"\boxed{4.0}", r"\boxed{2^2}", 4),
+        ({"comparison": "number"}, "7 eggs", "7 dozen eggs", 7),
         ({"comparison": "text"}, r"\boxed{1,2}", r"\boxed{2, 1}", "1, 2"),
         ({"comparison": "choice"}, "(b) Paris", "Paris", "B) Paris"),
         ({"comparison": "symbolic"}, r"\boxed{6*7}", r"\boxed{6*8}", 42),
