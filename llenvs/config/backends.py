@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 
-from llenvs.config.secrets import without_secrets
 from llenvs.config.section import NameOrPath, Section
 from llenvs.errors import InputError, check_choice
 from llenvs.inference import Backend, Budget, Prices, SamplingParams
@@ -43,10 +42,7 @@ class PricesConfig(Section):
 
 
 class ModelConfig(Section):
-    """A backend and its arguments.
-
-    `options` holds those of a backend from another package. A run does not store the ones named like a key or a token.
-    """
+    """A backend and its arguments. `options` holds those of a backend from another package."""
 
     backend: str = "openai"
     model: NameOrPath
@@ -87,11 +83,6 @@ class ModelConfig(Section):
             if getattr(self, key) is not None:
                 raise InputError(f"{key} does not apply to the {self.backend} backend. Leave it out.")
         return self
-
-    def score_affecting_fields(self) -> dict[str, Any]:
-        fields = super().score_affecting_fields()
-        fields["options"] = without_secrets(fields["options"])
-        return fields
 
     def _arguments(self) -> dict[str, Any]:
         arguments = {name: value for name, value in self if value is not None and name not in ("backend", "options")}

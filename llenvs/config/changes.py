@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from llenvs.config.secrets import without_secrets
 from llenvs.text import from_json, to_json
 
 FORMER_DEFAULTS: dict[tuple[Any, str], Any] = {
@@ -26,8 +25,6 @@ def first_change(stored: Any, wanted: Any, place: str = "") -> str | None:
     """The first place, such as `judge.weight`, at which `wanted` differs from the JSON that a run stored."""
     if not isinstance(wanted, dict | list):
         wanted = from_json(to_json(wanted).encode())
-    if place.endswith("model.options"):  # A run of store version 1 holds the secrets too.
-        stored = without_secrets(stored)
     if isinstance(stored, dict) and isinstance(wanted, dict):
         named = {str(key): value for key, value in wanted.items()}
         keys = [key for key in {**stored, **named} if not _is_unset_in_both(key, stored, wanted)]

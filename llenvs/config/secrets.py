@@ -1,13 +1,81 @@
-"""Keeping secrets out of stored configs. What is passed on to another package has no type, so they go by its name."""
+"""Keeping secrets out of a config that is stored or shown. What is passed on has no type, so they go by name."""
 
+import copy
 import re
+import shlex
+from contextlib import suppress
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(?i)(?:.*[-_])?(?:api[-_]?key|key|token|secret|password|authorization|headers)")
+from llenvs.text import digest
+
+_CREDENTIAL = re.compile(
+    r"""token | (?:.*_)? (?: (?:api|access|auth|bearer|client|hf|private|refresh|secret|session) _? (?:key|token|secret)
+        | passw(?:or)?d | passphrase | pwd | auth | authorization | cookie | credential ) s? | (?:.*_)? headers""",
+    re.X,
+)
+_AMBIGUOUS = re.compile(r"(?:.*_)?(?:key|token|secret|signature|sig)s?")
+_PROSE = re.compile(r"(?:.*_)?(?:prompt|template|instructions|criteria|examples)")
+"""What a model reads is stored with its calls in any case, and an export needs it as written."""
+
+_HIDDEN = "<hidden"
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(=)("[^"]*"|'[^']*'|[^\s&;?]+)|^([\w-]+)(: ?)(?!//)(.+)""")
 
 
 def without_secrets(value: Any) -> Any:
-    """`value` without the entries, at any depth, whose names are those of keys, tokens or headers."""
-    if not isinstance(value, dict):
+    """`value` without its credentials at any depth, also those inside URLs, headers and command lines.
+
+    A name such as `openai_key` or `answer_key` may hold a credential, or a setting that changes scores. Its text is
+    replaced by a short digest, so that a resumed run still notices a change. A second pass changes nothing.
+    """
+    if isinstance(value, dict):
+        if isinstance(value.get("name"), str) and "value" in value:  # As in a list of variables or headers.
+            value = {**value, "value": _hidden(value["name"], value["value"])}
+        kept = copy.copy(value)  # Of the same class, since `Fields` knows its defaults.
+        kept.clear()
+        kept |= {key: _entry(key, each) for key, each in value.items() if each is None or not _is(_CREDENTIAL, key)}
+        return kept
+    if isinstance(value, list | tuple):
+        is_pair = len(value) == 2 and _is(_CREDENTIAL, value[0])
+        names = [
+            each if is_pair or (isinstance(each, str) and re.fullmatch(r"-[\w-]+", each)) else "" for each in value
+        ]
+        return [without_secrets(_hidden(name, each)) for name, each in zip(["", *names], value, strict=False)]
+    if isinstance(value, str):
+        return _ASSIGNMENT.sub(_hidden_assignment, _LOGIN.sub("", value))
+    return value
+
+
+def _entry(key: Any, value: Any) -> Any:
+    if _is(_PROSE, key):
         return value
-    return {key: without_secrets(each) for key, each in value.items() if not _SECRET_NAME.fullmatch(str(key))}
+    if key == "command" and isinstance(value, str):
+        with suppress(ValueError):  # An unclosed quote.
+            words = without_secrets(written := shlex.split(value))
+            return value if words == written else shlex.join(words)
+    return without_secrets(_hidden(key, value))
+
+
+def _hidden(name: Any, value: Any) -> Any:
+    """What is kept of a value with this name."""
+    if value is None or (isinstance(value, str) and value.startswith(_HIDDEN)):
+        return value
+    if _is(_CREDENTIAL, name):
+        return f"{_HIDDEN}>"
+    if not _is(_AMBIGUOUS, name):
+        return value
+    if isinstance(value, dict):
+        return {key: _hidden(name, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_hidden(name, each) for each in value]
+    return f"{_HIDDEN}-{digest(value)[:8]}>" if isinstance(value, str) else value
+
+
+def _hidden_assignment(found: re.Match[str]) -> str:
+    name, sign, value = filter(None, found.groups())
+    return f"{name}{sign}{without_secrets(_hidden(name, value))}"
+
+
+def _is(kind: re.Pattern[str], name: Any) -> bool:
+    """Whether a name is of this kind, however it is spelled: `api_key`, `apiKey`, `X-API-Key` or `--api-key`."""
+    return bool(kind.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", str(name).lstrip("-")).lower()))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
 
 from llenvs.config.changes import Fields
+from llenvs.config.secrets import without_secrets
 from llenvs.errors import check_choice, unknown
 
 
@@ -34,10 +35,14 @@ class Section(BaseModel):
         return {name: value for name, value in self if name in self.model_fields_set and name not in excluding}
 
     def score_affecting_fields(self) -> dict[str, Any]:
-        """Every field that can change a score, as plain values. A run stores them, to compare when it resumes."""
+        """Every field that can change a score, as plain values with no secret. A run stores them, to compare later."""
         values = {name: _plain(value) for name, value in self if name not in self.operational}
         defaults = {name: _plain(field.default) for name, field in type(self).model_fields.items()}
-        return Fields(values, {name for name in values.keys() & defaults if values[name] == defaults[name]})
+        at_default = {name for name in values.keys() & defaults if values[name] == defaults[name]}
+        return Fields(without_secrets(values), at_default)
+
+    def __repr_args__(self) -> Any:
+        return without_secrets(dict(super().__repr_args__())).items()
 
 
 def _plain(value: Any) -> Any:

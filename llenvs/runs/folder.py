@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from llenvs.config.changes import first_change
+from llenvs.config.secrets import without_secrets
 from llenvs.errors import InputError
 from llenvs.runs.reward_code import code_digests
 from llenvs.store import StoreError, connect
@@ -51,8 +52,10 @@ class RunFolder:
         try:
             with closing(connect(path, create=True)) as connection:
                 meta = read_meta(connection)
+            config = without_secrets(dict(config))
             wanted = json.loads(to_json(config))
-            if changed := first_change(meta.get("config", wanted), dict(config)):
+            # A run of store version 1 holds the secrets too.
+            if changed := first_change(without_secrets(meta.get("config", wanted)), dict(config)):
                 raise InputError(f"{path} holds a run with another {changed}. Choose a new folder with --out.")
             code, known = code_digests(wanted), meta.get("reward_code", {})
             if edited := next((name for name in code if known.get(name, code[name]) != code[name]), None):
