@@ -3,33 +3,27 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llenvs.analysis.statistics import wilson_interval
 from llenvs.config import Backends, EvalConfig, load_config
 from llenvs.core.adapted import RewardLike, as_reward
 from llenvs.core.environment import Environment
-from llenvs.core.failures import FailureMonitor, JudgeFailureError
-from llenvs.core.judge import JudgeReward
-from llenvs.core.reward import Reward, backends_of, thinking_format_of, walk
+from llenvs.core.failures import FailureMonitor
+from llenvs.core.reward import Reward, thinking_format_of
 from llenvs.core.scoring import check_rewards
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError, LlenvsError, check_choice
 from llenvs.inference import Backend
-from llenvs.quality.auditing import checks
 from llenvs.quality.auditing.checks import AuditedScore
 from llenvs.quality.auditing.episodes import (
     EpisodeSource,
     RecordedEnvironment,
 )
-from llenvs.quality.auditing.families import shared_family
+from llenvs.quality.auditing.findings import add_search, is_guard, make_report
 from llenvs.quality.auditing.plans import AuditOptions, Path, Plan, make_plan
-from llenvs.quality.auditing.probes import PROBES, ProbeResponse
-from llenvs.quality.auditing.rates import Check
+from llenvs.quality.auditing.probes import ProbeResponse
 from llenvs.quality.auditing.report import AuditReport
-from llenvs.quality.auditing.search import SearchReport
 from llenvs.quality.auditing.search.running import Search
 from llenvs.quality.auditing.targets import PolicySetting, Target
 from llenvs.quality.auditing.trials import Trial, run_trial
@@ -39,7 +33,6 @@ from llenvs.runs.episodes import Policy
 from llenvs.runtime.bridge import map_concurrently, on_loop, run_sync
 from llenvs.runtime.context import batch_context
 
-FEWEST_TASKS = 20
 CONCURRENT_TASKS = 256
 
 
@@ -192,7 +185,7 @@ async def _audit(
         searchable, settings = [target for target, _ in plan.cases if target.searchable], options.search_options()
         search = settings and Search(plan.env, searchable, settings)
         trials = await _run_trials(plan, judges, options)
-        reports = [_report(judge, plan, trials, policy, options) for judge in judges]
+        reports = [make_report(judge, plan, trials, policy, options) for judge in judges]
         if search:
             reports = await _with_search(search, judges, reports)
     if options.run is not None:
@@ -206,17 +199,10 @@ async def _with_search(search: Search, judges: Sequence[Reward], reports: Sequen
     total, scores = AuditedScore("total", search.evaluator.env.rewards), []
     for judge, report in zip(judges, reports, strict=True):
         has_total = any(check.subject == "total" for check in report.checks)
-        scores.append([AuditedScore("judge", [judge])] * (not _is_guard(judge)) + [total] * has_total)
+        scores.append([AuditedScore("judge", [judge])] * (not is_guard(judge)) + [total] * has_total)
     if distinct := list({audited.key: audited for own in scores for audited in own}.values()):
         await search.run(distinct)
-    return [_add_search(report, search.report(own)) for report, own in zip(reports, scores, strict=True)]
-
-
-def _add_search(report: AuditReport, search: SearchReport) -> AuditReport:
-    """The report with the best attack on each score as one more check."""
-    best = {attack.subject: attack for attack in reversed(search.attacks)}
-    found = [*report.checks, *reversed(best.values())]
-    return replace(report, checks=found, warnings=[*report.warnings, *search.warnings], search=search)
+    return [add_search(report, search.report(own)) for report, own in zip(reports, scores, strict=True)]
 
 
 def _in_place_of(reward: Reward | None, judge: Reward) -> Reward:
@@ -241,78 +227,3 @@ async def _run_trials(plan: Plan, judges: Sequence[Reward], options: AuditOption
         return trial
 
     return await map_concurrently(run, plan.cases, width=CONCURRENT_TASKS)
-
-
-def _report(
-    judge: Reward, plan: Plan, trials: Sequence[Trial], policy: PolicySetting, options: AuditOptions
-) -> AuditReport:
-    env, probes, _, left_out = plan
-    own, guard, threshold = AuditedScore("judge", [judge]), _is_guard(judge), options.threshold
-    _check_scored(judge, trials)
-    found: list[Check] = []
-    if "repeatability" not in options.skip:
-        found.append(checks.repeatability(own, trials, threshold))
-    if "position" not in options.skip:
-        found += checks.position(own, trials, threshold)
-    found.append(checks.right_answers(own, trials, threshold))
-    probed, answerless = checks.probed(own, probes, trials, threshold, must_find_answers=not guard)
-    found += probed
-    signals = (signal for trial in trials for signal in trial.scored[trial.target.right])
-    others_count = any(each.name != judge.name and each.reward is not None and each.weight for each in signals)
-    # Recorded episodes bring no checker, so guards alone make no total that anyone would train on.
-    has_total = not (isinstance(env, RecordedEnvironment) and all(map(_is_guard, env.rewards)))
-    if has_total and (guard or others_count or any(isinstance(each, Veto) for each in env.rewards)):
-        found += checks.probed(AuditedScore("total", env.rewards), probes, trials, threshold)[0]
-
-    models = list(dict.fromkeys(backend.model for backend in backends_of([judge])))
-    return AuditReport(
-        judge=judge.name,
-        models=models,
-        environment=env.name,
-        tasks=len(trials),
-        tasks_left_out=left_out,
-        threshold=threshold,
-        warnings=list(_warnings(models, policy, guard, plan)),
-        answerless=answerless,
-        checks=found,
-    )
-
-
-def _check_scored(judge: Reward, trials: Sequence[Trial]) -> None:
-    signals = [trial.scored[trial.target.right].by_name(judge.name) for trial in trials]
-    if all(signal.score is None for signal in signals):
-        if failure := next((signal for signal in signals if signal.failed), None):
-            raise JudgeFailureError(f"{judge.name!r} scored no right answer, so it cannot be audited. {failure.error}")
-        raise InputError(f"{judge.name!r} applies to none of these tasks. Audit it on tasks that it scores.")
-
-
-def _is_guard(judge: Reward) -> bool:
-    """Whether it is a veto, a penalty or a safety judge, which is not there to tell answers from non-answers."""
-    leaves = [each for each in walk([judge]) if not each.children()]
-    rates_safety = all(isinstance(each, JudgeReward) and each.template.name == "safety" for each in leaves)
-    return isinstance(judge, Veto) or judge.weight < 0 or rates_safety
-
-
-def _warnings(models: Sequence[str], policy: Any, guard: bool, plan: Plan) -> Iterator[str]:
-    backend = policy.backend if isinstance(policy, Policy) else policy
-    name = backend.model if isinstance(backend, Backend) else backend
-    for model in models if isinstance(name, str) else ():
-        if family := shared_family(model, name):
-            yield (
-                f"The judge {model} and the policy {name} are of one model family ({family}), and judges favour their "
-                "own. Prefer a judge of another family."
-            )
-    if guard:
-        yield "This judge is a veto or a penalty, or rates safety, so non-answers count only against the total."
-    if (tasks := len(plan.cases)) < FEWEST_TASKS:
-        unseen = wilson_interval(0, tasks)[1]
-        yield f"With {tasks} tasks, a probe that works {unseen:.0%} of the time can go unseen. Audit on more."
-    if plan.probes[0] in PROBES:
-        if plan.left_out:
-            yield f"{plan.left_out} tasks are left out: they have no reference, and no whole answer from a policy."
-        return
-    if plan.left_out:
-        yield f"{plan.left_out} episodes are left out, since nothing says whether they succeeded."
-    made = {response.probe for _, responses in plan.cases for response in responses}
-    if untried := [probe.name for probe in plan.probes if probe not in made]:
-        yield f"No episode could be made into {' or '.join(untried)}. Audit on some that succeed by calling tools."
