@@ -2,9 +2,11 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn, TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 
 class LlenvsError(Exception):
@@ -17,6 +19,32 @@ class InputError(LlenvsError, ValueError):
 
 class MissingExtraError(LlenvsError, ImportError):
     """An optional dependency is not installed."""
+
+
+class _MissingInitError(InputError, AttributeError):
+    pass
+
+
+class _SetByInit:
+    """Found only where an instance lacks the attribute."""
+
+    def __init__(self, base: type, name: str) -> None:
+        self._base, self._name = base, name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        cause = f"{owner.__name__} has no {self._name!r}, which {self._base.__name__}.__init__ sets."
+        raise _MissingInitError(f"{cause} Call super().__init__(...) first in {owner.__name__}.__init__.")
+
+
+def set_by_init(*names: str) -> Callable[[Class], Class]:
+    """Decorate a base class, so that a subclass which forgets `super().__init__()` is told so on reading `names`."""
+
+    def decorate(base: Class) -> Class:
+        for name in names:
+            setattr(base, name, _SetByInit(base, name))
+        return base
+
+    return decorate
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -18,7 +18,7 @@ from llenvs.core.reward import Reward, thinking_format_of
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
-from llenvs.errors import InputError, check_choice, check_finite
+from llenvs.errors import InputError, check_choice, check_finite, set_by_init
 from llenvs.runtime.bridge import run_sync
 from llenvs.runtime.gc_tuning import less_frequent_gc
 from llenvs.runtime.warnings import logger
@@ -68,6 +68,7 @@ class StepResult:
         return step_record(state, action, self.rewards, self.reward, self.done, self.failed, info, self.graded)
 
 
+@set_by_init("name", "rewards", "log", "thinking", "_next_task")
 class Environment(ABC):
     """A numbered set of tasks, with the rewards that grade responses to them.
 
@@ -199,7 +200,9 @@ class Environment(ABC):
             index = self._checked_index(options["task_index"])
         else:
             index, self._next_task = self._next_task, (self._next_task + 1) % len(self)
-        return self.start(index).labelled(environment=self.name, task_index=index, done=False), {"task_index": index}
+        if not isinstance(state := self.start(index), State):
+            raise InputError(f"{type(self).__name__}.start must return State(observation, hidden), not {state!r:.60}.")
+        return state.labelled(environment=self.name, task_index=index, done=False), {"task_index": index}
 
     def step(self, state: State, action: Action) -> StepResult:
         return run_sync(self.astep(state, action))

@@ -1,5 +1,6 @@
 """Find an adapter by name and make an environment from it."""
 
+import inspect
 from collections.abc import Iterable, Sequence
 from importlib.metadata import entry_points
 from typing import Any, Protocol
@@ -36,7 +37,7 @@ class EnvironmentRegistry:
         return sorted({*self._registered, *entry_points(group="llenvs.adapters").names})
 
     def names(self, adapter: str) -> list[str]:
-        return sorted(self._adapter(adapter).names())
+        return sorted(self._call(adapter, "names"))
 
     def get(
         self,
@@ -55,7 +56,9 @@ class EnvironmentRegistry:
         have no reward, one log line says how many (an estimate, above 10,000 tasks), and the trainers' data sets leave
         them out.
         """
-        loaded = self._adapter(adapter).load(name, **options)
+        loaded = self._call(adapter, "load", name, **options)
+        if inspect.isclass(loaded):
+            raise InputError(f"The adapter {adapter!r} returned the class {loaded.__name__}. Return an instance of it.")
         if not isinstance(loaded, Environment):
             return TaskEnvironment(loaded, extra_rewards, log, thinking, tag_columns)
         if tag_columns:
@@ -64,6 +67,16 @@ class EnvironmentRegistry:
         env.log = Log.of(log) or env.log
         env.thinking = thinking_format_of(env.rewards, env.thinking if thinking == "auto" else checked_format(thinking))
         return env
+
+    def _call(self, adapter: str, method: str, /, *arguments: Any, **options: Any) -> Any:
+        """Call a method of an adapter, and say so plainly if it has none that takes these arguments."""
+        found = self._adapter(adapter)
+        try:
+            inspect.signature(getattr(found, method)).bind(*arguments, **options)
+        except (AttributeError, TypeError) as error:
+            fix = "Register an instance, not its class." if inspect.isclass(found) else "Mend it, or the options."
+            raise InputError(f"Cannot call {method} of the adapter {adapter!r}: {error}. {fix}") from None
+        return getattr(found, method)(*arguments, **options)
 
     def _adapter(self, name: str) -> Adapter:
         if name not in self._registered:

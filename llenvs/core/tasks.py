@@ -46,6 +46,11 @@ class TaskEnvironment(Environment):
         thinking: ThinkingFormat = "auto",
         tag_columns: str | Sequence[str] = (),
     ) -> None:
+        if lacks := [name for name in ("name", "rewards", "__len__", "__getitem__") if not hasattr(tasks, name)]:
+            raise InputError(
+                f"A {type(tasks).__name__} is no source of tasks, since it lacks {', '.join(lacks)}. "
+                "An adapter's load must return a TaskSource or an Environment."
+            )
         if not len(tasks):
             raise InputError(f"{tasks.name} holds no tasks.")
         if not isinstance(extra_rewards, Iterable):
@@ -61,7 +66,14 @@ class TaskEnvironment(Environment):
         return len(self.tasks)
 
     def start(self, task_index: int) -> State:
-        state = State(*self.tasks[task_index])
+        match self.tasks[task_index]:
+            case [Observation(), _, *_] as task:
+                state = State(*task)
+            case other:
+                raise InputError(
+                    f"Task {task_index} of {self.name} must be Task(Observation(prompt), Hidden(answer)), "
+                    f"not {other!r:.60}."
+                )
         return state.labelled(**labels) if (labels := row_labels(state.row, self.tag_columns)) else state
 
     def has_reward(self, state: State) -> bool:

@@ -1,7 +1,8 @@
 """Using a judge at inference time, to choose among a policy's responses to one question."""
 
+import inspect
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from llenvs.core.log import LogSetting
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, State
 from llenvs.core.tasks import Task, TaskEnvironment
-from llenvs.errors import InputError, check_count
+from llenvs.errors import InputError, check_choice, check_count
 from llenvs.inference import Backend, SamplingParams
 from llenvs.inference.errors import BackendError, FatalError
 from llenvs.runs.episodes import Policy
@@ -50,6 +51,7 @@ class Choice:
 
 def best_of_n(policy: Backend, question: Question, judge: Judges, n: int = 4, **options: Any) -> Choice:
     """Sample `n` responses, and return the best one. `options` are those of `abest_of_n`."""
+    _check_options(options, abest_of_n)
     return run_sync(abest_of_n(policy, question, judge, n, **options))
 
 
@@ -82,6 +84,7 @@ async def abest_of_n(
         reference: Shown to the judge alone.
         sampling_params: The policy's.
     """
+    _check_policy(policy, sampling_params)
     if check_count("n", n) > 1 and sampling_params.temperature == 0:
         raise InputError("At temperature 0 the responses would be copies. Set a temperature above 0, such as 1.")
     env = _environment(question, reference, judge, thinking, log)
@@ -105,6 +108,8 @@ async def arefine(
 
     It also stops at the highest total that the rewards' bounds allow. Other arguments are as for `abest_of_n`.
     """
+    _check_options(options, arefine, IterativeEnvironment)
+    _check_policy(policy, sampling_params)
     env = IterativeEnvironment(_environment(question, reference, judge, thinking, log), max_turns, **options)
     weighted = [(each.weight, each.bounds or (-float("inf"), float("inf"))) for each in env.rewards if each.weight]
     highest = sum(max(weight * low, weight * high) for weight, (low, high) in weighted)
@@ -121,6 +126,21 @@ async def arefine(
             break
         state = result.next_state
     return _best(drafts)
+
+
+def _check_options(options: Mapping[str, Any], *takers: Callable[..., Any]) -> None:
+    known = {name for each in takers for name in inspect.signature(each).parameters} - {"inner", "options"}
+    for name, value in options.items():
+        if name in inspect.signature(SamplingParams).parameters:
+            raise InputError(f"{name} is a sampling parameter. Give sampling_params=SamplingParams({name}={value!r}).")
+        check_choice("option", name, known)
+
+
+def _check_policy(policy: Backend, params: SamplingParams) -> None:
+    if not isinstance(policy, Backend):
+        raise InputError(f"The policy must be a backend, such as OpenAIBackend(model), not {policy!r:.60}.")
+    if not isinstance(params, SamplingParams):
+        raise InputError(f"sampling_params must be a SamplingParams(...), not {params!r:.60}.")
 
 
 class _OneTask(list[Task]):
@@ -146,8 +166,6 @@ async def _play(
     policy: Backend, params: SamplingParams, env: Environment, states: Sequence[State]
 ) -> list[tuple[Choice, StepResult]]:
     """One turn in each state. Those in which the policy gave no reply are left out, unless that is all of them."""
-    if not isinstance(policy, Backend):
-        raise InputError(f"The policy must be a backend, such as OpenAIBackend(model), not {policy!r:.60}.")
     replies = await Policy(policy, params)(states)
     failures = [reply.failure for reply in replies if reply.failure is not None]
     if fatal := next((each for each in failures if each.fatal), None):

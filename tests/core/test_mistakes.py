@@ -1,0 +1,107 @@
+"""Ordinary mistakes in a user's own code get one line that names the cause and the fix."""
+
+import pickle
+from types import SimpleNamespace
+
+import pytest
+
+from llenvs import Action, Environment, InputError, JudgeReward, best_of_n, refine
+from llenvs.core.registry import EnvironmentRegistry
+from llenvs.core.state import Hidden, Observation, State
+from llenvs.core.tasks import Task
+from llenvs.testing import ScriptedBackend
+
+
+class Tasks(list):
+    name, rewards = "own", ()
+
+
+class Adapter:
+    def load(self, name):
+        return Tasks([Task(Observation("Q"), Hidden("A"))])
+
+
+class Forgetful(Environment):
+    def __init__(self):
+        self.size = 1
+
+    def __len__(self):
+        return self.size
+
+    def start(self, task_index):
+        return State(Observation("Q"), Hidden())
+
+    async def advance(self, states, actions):
+        return []
+
+
+class Stateless(Forgetful):
+    def __init__(self):
+        Environment.__init__(self, "own")
+        super().__init__()
+
+    def start(self, task_index):
+        return Observation("Q")
+
+
+def play(adapter, **options):
+    registry = EnvironmentRegistry()
+    registry.register("own", adapter)
+    env = registry.get("tasks", "own", extra_rewards=[JudgeReward(ScriptedBackend("[[10]]"))], **options)
+    return env.step(env.reset()[0], Action("A")).reward
+
+
+@pytest.mark.parametrize(
+    ("loaded", "message"),
+    [
+        (None, "NoneType is no source of tasks.*must return a TaskSource or an Environment"),
+        ([{"question": "Q"}], "list is no source of tasks, since it lacks name, rewards"),
+        (Tasks, "returned the class Tasks. Return an instance"),
+        (Tasks([{"question": "Q", "answer": "A"}]), r"Task 0 of own must be Task\(Observation"),
+        (Tasks([Task("Q", "A")]), r"Task 0 of own must be Task\(Observation"),
+        (Forgetful(), r"Call super\(\).__init__\(...\) first in Forgetful.__init__"),
+        (Stateless(), r"Stateless.start must return State\("),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_an_adapter_that_returns_the_wrong_thing(loaded, message):
+    with pytest.raises(InputError, match=message):
+        play(SimpleNamespace(load=lambda name: loaded))
+
+
+def test_an_adapter_that_cannot_be_called():
+    assert play(Adapter()) == 1
+    with pytest.raises(InputError, match="Register an instance"):
+        play(Adapter)
+    with pytest.raises(InputError, match="no attribute 'load'"):
+        play(object())
+    with pytest.raises(InputError, match="unexpected keyword argument 'size'"):
+        play(Adapter(), size=3)
+
+
+def test_an_adapters_own_error_keeps_its_traceback():
+    with pytest.raises(TypeError, match="has no len"):
+        play(SimpleNamespace(load=lambda name: len(None)))
+
+
+def test_an_environment_that_forgets_its_base():
+    env = pickle.loads(pickle.dumps(Forgetful()))
+    assert not hasattr(env, "log")
+    with pytest.raises(InputError, match=r"which Environment.__init__ sets. Call super\(\)"):
+        env.reset()
+
+
+@pytest.mark.parametrize("choose", [best_of_n, refine])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": 0.7}, r"Give sampling_params=SamplingParams\(temperature=0.7\)"),
+        ({"sampling_params": {"temperature": 1}}, r"must be a SamplingParams\("),
+        ({"refrence": "A"}, "Did you mean 'reference'"),
+    ],
+)
+def test_an_option_in_the_wrong_place(choose, options, message):
+    policy = ScriptedBackend("A")
+    with pytest.raises(InputError, match=message):
+        choose(policy, "Q", JudgeReward(ScriptedBackend("[[10]]")), **options)
+    assert not policy.usage.calls
