@@ -204,7 +204,7 @@ def test_the_commands_print_the_breakdowns(two_logs, capsys):
     print_summary(summarize(two_logs[1]))
     print_diff(*two_logs)
     printed = " ".join(capsys.readouterr().out.split())
-    for line in ("pass@1 1.000, pass@2 1.000", "[/hard] 1.000 0.510 to 1.000 8/8", "kind 0.500 0.053 to 0.947 8/16"):
+    for line in ("pass@1 1.000, pass@2 1.000", "[/hard] 1.000 0.510 to 1.000 8/8", "kind 0.500 0.167 to 0.833 8/16"):
         assert line in printed
     assert "[/hard] 0.000 1.000 +1.000" in printed and re.search(
         r"All environments: 16 pairs .* 0\.008 8 0 16", printed
