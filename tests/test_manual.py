@@ -1,11 +1,17 @@
 """The manual's links, its generated reference, and the install commands that it and the errors give."""
 
+import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer
+
+from llenvs import quality
+from llenvs.cli import app
+from llenvs.quality.auditing.plans import AuditOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -58,3 +64,12 @@ def test_no_install_command_names_this_project_on_an_index():
         assert not re.search(r"""(?:pip install|uv add)(?: -\S+)* ["']?llenvs(?!\S* @)""", path.read_text("utf-8")), (
             path
         )
+
+
+@pytest.mark.parametrize(("command", "source"), [("distill", quality.distill), ("audit", AuditOptions)])
+def test_a_commands_help_gives_the_defaults_that_apply(command, source):
+    """They are text there, since importing their source would slow every command."""
+    options = {each.name: each.help or "" for each in typer.main.get_command(app).commands[command].params}
+    defaults = {name: each.default for name, each in inspect.signature(source).parameters.items()}
+    stated = {name: found[1] for name, text in options.items() if (found := re.search(r"\[default: (\S+)\]", text))}
+    assert stated and stated == {name: str(defaults[name]) for name in stated}
