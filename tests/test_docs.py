@@ -24,15 +24,12 @@ from llenvs.config import load_config
 from llenvs.config.starter import write_starter
 from llenvs.inference.backends import classifier, local
 from llenvs.runs import run
-from tests.judges.stand_ins import any_form
 from tests.manual.pages import GUIDES, PAGES, ROOT, blocks, page_name
-from tests.manual.shell import Shell
-from tests.manual.stand_ins import ScriptedClassifier, ScriptedLocalBackend, shrink_trainer, supply
+from tests.manual.shell import LOOPBACK, Shell
+from tests.manual.stand_ins import ScriptedClassifier, ScriptedLocalBackend, hosted_model, shrink_trainer, supply
 from tests.runs.batch_server import BatchServer
 
 PARSERS = {"text": str, "json": json.loads, "toml": tomllib.loads}
-NEEDS_ANOTHER_VENV = {"openenv.md"}
-"""Pages whose `py` blocks import a package that cannot be installed beside the tests' own. They are only compiled."""
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +42,7 @@ def providers(tmp_path, monkeypatch):
     monkeypatch.setattr(classifier, "LocalClassifier", ScriptedClassifier)
     monkeypatch.setattr(classifier, "ServedClassifier", ScriptedClassifier)
     monkeypatch.setattr(llenvs.environment_registry, "_registered", dict(llenvs.environment_registry._registered))
-    with BatchServer(lambda prompt, body: any_form(prompt)) as server:
+    with BatchServer(lambda prompt, body: hosted_model(prompt)) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.anthropic_url)
         yield server
@@ -80,18 +77,27 @@ def test_a_pages_snippets_run_in_order(page, providers, caplog, monkeypatch, tmp
         for language, text in blocks(page):
             if named := re.match(r"# (\w+\.(?:yaml|py))\b", text):
                 Path(named[1]).write_text(text, "utf-8")
-            if language == "python":
+            if language == "python" and "from openenv import" in text:
+                run_under_openenv(LOOPBACK.sub(shell.server_url, text))
+            elif language == "python":
                 exec(compile(text, page.name, "exec"), names)
             elif language == "yaml":
                 check_config(text)
             elif language in ("sh", "bash", "console"):
                 shell.run(text)
-            elif language == "py" and page.name in NEEDS_ANOTHER_VENV:
-                compile(text, page.name, "exec")
             else:
                 assert language in PARSERS, f"No rule says how to test a block marked {language!r}."
                 PARSERS[language](text)
     assert "no verdict" not in caplog.text or page.name == "judging-methods.md"
+
+
+def run_under_openenv(program):
+    """OpenEnv cannot be installed beside the tests' own packages."""
+    if not (python := os.environ.get("LLENVS_OPENENV_PYTHON")):
+        pytest.skip("LLENVS_OPENENV_PYTHON is not set")
+    done = subprocess.run([python, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "copies" in done.stdout and "'return'" in done.stdout
 
 
 def check_config(text):
@@ -111,7 +117,6 @@ def check_config(text):
     "script",
     [
         "llenvs run --no-such-option",
-        "llenvs run --ray --no-such-option",
         "llenvs init\nllenvs init",
         "llenvs serve missing.toml",
         "unheard-of --flag",

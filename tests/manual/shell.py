@@ -6,18 +6,14 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import pairwise, takewhile
 from pathlib import Path
-
-import typer
+from unittest.mock import patch
 
 from llenvs.cli import app
 from tests.manual.pages import ROOT
-from tests.manual.stand_ins import supply
-
-PARSED_ONLY = {"--ray": "starts a cluster", "distill": "downloads and trains a model"}
-"""An `llenvs` command with one of these words has its arguments checked, and is run by tests of its own."""
+from tests.manual.stand_ins import ray_cluster, short_training, supply
 
 SYNTAX_ONLY = {
     *("pip", "uv", "sudo", "git", "cd", "source", "micromamba", "conda"),  # They install, or find the clone.
@@ -28,8 +24,8 @@ SYNTAX_ONLY = {
 }
 """Programs that are never run. The extras, make targets and scripts that they name must exist."""
 
-PASS_OR_FAIL = {"audit", "calibrate"}
-"""These end with status 1 when they find the judge wanting, as the scripted one is."""
+PASS_OR_FAIL = {"audit", "calibrate", "distill"}
+"""These end with status 1 when they find the judge wanting, as the scripted one and a tiny student are."""
 
 OUTPUTS = {"--out", "-o", "--save", "--save-finds", "--examples", "--cache", "--log", "--html"}
 LOOPBACK = re.compile(r"(?:http://)?(?:localhost|127\.0\.0\.1):\d+")
@@ -58,13 +54,16 @@ class Shell(ExitStack):
     def _run_one(self, command):
         words = shlex.split(command.replace("$PWD", os.getcwd()), comments=True)
         words = list(takewhile(lambda word: word not in ("|", ">", "&"), words))
+        variables = {}
         while words and re.match(r"[A-Z_]+=", words[0]):
-            del words[0]
+            variables.update([words.pop(0).split("=", 1)])
         if not words or words[0].startswith("--"):  # Options for a trainer's launcher.
             return
         print("$", command)
         if words[0] == "llenvs":
-            self._llenvs([LOOPBACK.sub(self.model_url, word) for word in words[1:]])
+            arguments = [LOOPBACK.sub(self.model_url, word) for word in words[1:]]
+            with patch.dict(os.environ, variables), ray_cluster() if "--ray" in arguments else nullcontext():
+                self._llenvs(arguments + (short_training() if arguments[0] == "distill" else []))
         elif words[0] == "curl":
             assert self.server_url, "No command on the page has started a server."
             assert LOOPBACK.search(command), "curl may call only the page's own server."
@@ -74,9 +73,6 @@ class Shell(ExitStack):
             _check_names(words)
 
     def _llenvs(self, arguments):
-        if PARSED_ONLY.keys() & arguments:
-            typer.main.get_command(app).commands[arguments[0]].make_context(arguments[0], arguments[1:])
-            return
         for option, value in pairwise(arguments):
             if option not in OUTPUTS:
                 supply(Path(value))

@@ -1,18 +1,22 @@
-"""What a page takes its reader to have: models, a trainer's GPU, and files of their own."""
+"""What a page takes its reader to have: models, a trainer's GPU, a cluster, and files of their own."""
 
 import csv
 import json
+import os
 import re
+import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+import pytest
 import yaml
 
 from llenvs import ToolCall
 from llenvs.inference import Token
+from llenvs.inference.backends.classifier import LocalClassifier
 from llenvs.testing import ScriptedBackend
 from tests.judges.stand_ins import any_form
 from tests.manual.pages import ROOT
@@ -43,7 +47,13 @@ class ScriptedLocalBackend(ScriptedBackend):
 
 
 class ScriptedClassifier(ScriptedBackend):
-    """Takes the place of every reward model. It scores the exclamation marks that `answer_rows` gives good answers."""
+    """Takes the place of every reward model but one that the page has trained.
+
+    It scores the exclamation marks that `answer_rows` gives good answers.
+    """
+
+    def __new__(cls, model, *arguments, **options):
+        return LocalClassifier(model, **options) if Path(model, "config.json").exists() else super().__new__(cls)
 
     def __init__(self, model, *_, **__):
         super().__init__(lambda prompt: str(prompt.count("!") - 3), model=str(model))
@@ -62,6 +72,13 @@ def answer_rows():
             "gpt_score": min(5, rating + (number % 7 == 0)),
             "scores": {"small": max(1, rating - number % 2), "large": rating},
         }
+
+
+def hosted_model(prompt):
+    """A verdict in any form. The poor responses in this module's samples score lower, as `distill` needs."""
+    is_poor = re.search(r"(?:<answer>(?:0|41)</answer>|It is \d+!!?)\n</candidate_response>", prompt)
+    reply = any_form(prompt)
+    return reply.replace('"score": 5', '"score": 2') if is_poor and isinstance(reply, str) else reply
 
 
 def episode_rows():
@@ -108,14 +125,14 @@ def _is_judge(path):
 def _training_log(path):
     from types import SimpleNamespace
 
-    from llenvs import environment_registry
+    from llenvs import JudgeReward, environment_registry
     from llenvs.integrations.trl import make_dataset, make_reward
-    from tests.judges.stand_ins import scoring
 
-    env = environment_registry.get("leg_counting", size=4, seed=0, extra_rewards=[scoring(7)])
+    judge = JudgeReward(ScriptedBackend(hosted_model))
+    env = environment_registry.get("leg_counting", size=12, seed=0, extra_rewards=[judge])
     reward, rows = make_reward(env, log=path), make_dataset(env).to_dict()
     for step in range(12):
-        answers = [f"<answer>{each}</answer>" for each in (*rows["ground_truth"], *"0000")]
+        answers = [f"<answer>{each}</answer>" for each in (*rows["ground_truth"], *"0" * len(env))]
         state = SimpleNamespace(global_step=step)
         reward(rows["prompt"] * 2, answers, task_id=rows["task_id"] * 2, trainer_state=state)
 
@@ -147,6 +164,37 @@ def _labelled_run(folder):
     with closing(sqlite3.connect(store)) as connection, connection:
         for step, reward in connection.execute("SELECT id, reward FROM steps WHERE done").fetchall():
             write_label(connection, Label(step, "reader", 5 if reward >= 1 else 1, 1, 5))
+
+
+def short_training():
+    """The options that make `llenvs distill` train a tiny random student for a moment."""
+    pytest.importorskip("accelerate")
+    from tests.tiny_model import save_tiny_classifier
+
+    student = save_tiny_classifier("tiny-student", max_position_embeddings=1024)
+    return ["--student", student, "--tokens", "1500", "--rounds", "1", "--search", "20"]
+
+
+@contextmanager
+def ray_cluster():
+    """Lets one command use Ray. `RAY_ADDRESS` is made to name a new cluster, where "auto" could find another's."""
+    if not os.environ.get("LLENVS_SLOW"):
+        pytest.skip("It starts a Ray cluster, and LLENVS_SLOW is not set")
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    from llenvs.integrations.ray.cluster import loopback_only
+
+    shutil.rmtree("runs/llenvs", ignore_errors=True)  # A finished run would give the workers nothing to do.
+    if "RAY_ADDRESS" not in os.environ:
+        yield
+        return
+    with loopback_only():
+        del os.environ["RAY_ADDRESS"]
+        nodes = cluster_utils.Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        os.environ["RAY_ADDRESS"] = nodes.address
+        try:
+            yield
+        finally:
+            nodes.shutdown()
 
 
 def shrink_trainer(monkeypatch, folder):
