@@ -6,10 +6,11 @@ import json
 import os
 import shlex
 import sys
+import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from llenvs.agents.tools import ToolError, ToolUnavailable, result_text, tool_schema
 from llenvs.errors import InputError, MissingExtraError
@@ -29,16 +30,21 @@ class MCPServer:
     keep its state apart. That state cannot be copied, so a first state can be stepped many times and a later one once.
     `llenvs run` plays 32 such episodes at a time, and `env.close()` ends them all.
 
-    If the server dies or hangs, the failing call is tried on a fresh one, after the episode's earlier calls where there
-    is a `reset_tool` or a `snapshot_tool`. If that stops the fresh server too, and another then starts, the agent
-    caused it. It is shown an error, and if the episode's state was lost, the episode gets the lowest total that the
-    rewards can give. So does one whose calls broke the snapshot. Otherwise it is an outage, and the episode fails.
+    If the server dies or hangs, the episode's calls are made again on a fresh one: at once, and then at their first
+    pace, which takes as long as the episode did. If they stop it too, and another that gets no calls outlives it, the
+    agent caused it. It is shown an error, and if the episode's state was lost, the episode gets the lowest total that
+    the rewards can give. So does one whose calls broke the snapshot. Otherwise it is an outage, and the episode fails.
+
+    Without a `reset_tool` or a `snapshot_tool`, only the failing call and those of tools that the server marks as
+    read-only or idempotent are made again. A crash by any other passes for an outage. So does a crash at a `url`,
+    unless it comes at once and something restarts the server.
 
     Args:
         env: Variables for the command, which inherits only harmless ones such as PATH, and so no keys.
         cwd: The folder that the command runs in.
         headers: Sent with each HTTP request.
-        shared: All episodes use one connection, which is much faster. Set it for a server that keeps no state.
+        shared: All episodes use one connection, which is much faster. Set it for a server that keeps no state. A call
+            that keeps failing gets a last try on a connection of its own.
         reset_tool: A tool that sets up an episode. It gets the task's columns as `row`, and the agent never sees it.
         snapshot_tool: A tool that gives the world's state as JSON. The agent never sees it either. A reward's `world`
             then has only `snapshot()`.
@@ -65,6 +71,8 @@ class MCPServer:
         self.command = shlex.split(command) if isinstance(command, str) else [str(part) for part in command or ()]
         self.url, self.env, self.cwd, self.headers = url, env, cwd, headers
         self.shared, self.reset_tool, self.snapshot_tool = shared, reset_tool, snapshot_tool
+        self.repeatable_tools: set[str] = set()
+        """Those that the server marks as read-only or idempotent."""
         self._shared_connection = PerProcess(self._new_connection)
 
     def list_schemas(self) -> list[dict[str, Any]]:
@@ -80,6 +88,8 @@ class MCPServer:
         hidden = {self.reset_tool, self.snapshot_tool} - {None}
         if missing := hidden - {tool.name for tool in tools}:
             raise InputError(f"The MCP server has no tool {missing.pop()!r}. Check reset_tool and snapshot_tool.")
+        hints = {tool.name: tool.annotations for tool in tools if tool.annotations}
+        self.repeatable_tools = {name for name, hint in hints.items() if hint.read_only_hint or hint.idempotent_hint}
         return [tool_schema(t.name, t.description or "", t.input_schema) for t in tools if t.name not in hidden]
 
     def connection(self, row: Mapping[str, Any]) -> "Connection":
@@ -100,6 +110,12 @@ _open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 _holders: set["asyncio.Task[None]"] = set()
 
 
+class TimedCall(NamedTuple):
+    call: ToolCall
+    at: float
+    """When it began, in seconds."""
+
+
 class Connection:
     """One process or session of a server. It is closed when nothing refers to it any more, as when an episode is left.
 
@@ -113,29 +129,29 @@ class Connection:
         self._opening = asyncio.Lock()
         self.has_state = False
         """It has taken calls of one episode, which a new process or session would not know of."""
-        self._calls: list[ToolCall] = []
+        self._calls: list[TimedCall] = []
 
     async def list_tools(self) -> list[Any]:
         return await on_loop(self._use(_list_tools))
 
     async def call(self, call: ToolCall, seconds: float | None) -> str:
+        timed = TimedCall(call, time.monotonic())
         try:
             result = await on_loop(self._use(lambda client: _call(client, call.name, call.arguments), seconds))
         except (ToolError, TimeoutError):
-            self._note(call)
+            self._note(timed)
             raise
-        self._note(call)
+        self._note(timed)
         return result
 
-    async def is_broken_by(self, last: ToolCall | None, seconds: float) -> bool:
-        """Whether the agent's calls are what stopped the server: they stop a fresh one too, and another then works.
+    def fresh(self) -> "Connection":
+        """Another process or session for the same task, which nothing else uses."""
+        return Connection(self.server, self._row)
 
-        `last` is the call that failed, if one did. Earlier calls are made again only on a server that resets or shows
-        its world, since those of any other may have changed something outside it.
-        """
+    def repeatable_calls(self) -> list[TimedCall]:
+        """The calls so far that can be made again, since they change nothing outside the server's own world."""
         holds_world = self.server.reset_tool or self.server.snapshot_tool
-        calls = [*(self._calls if holds_world else ()), *([last] if last else ())]
-        return await self._survives(calls, seconds) is False and await self._survives((), seconds) is True
+        return [each for each in self._calls if holds_world or each.call.name in self.server.repeatable_tools]
 
     async def snapshot(self) -> Any:
         return await on_loop(self._use(self._snapshot))
@@ -153,25 +169,10 @@ class Connection:
             self._link = None
             await on_loop(link.close())
 
-    def _note(self, call: ToolCall) -> None:
+    def _note(self, call: TimedCall) -> None:
         if not self.server.shared:
             self.has_state = True
             self._calls.append(call)
-
-    async def _survives(self, calls: Sequence[ToolCall], seconds: float) -> bool | None:
-        """Whether a fresh process or session still answers after `calls`. None if it cannot be started."""
-        fresh, started = Connection(self.server, self._row), False
-        try:
-            await fresh.list_tools()
-            started = True
-            for call in calls:
-                with suppress(ToolError, TimeoutError):
-                    await fresh.call(call, seconds)
-            return await fresh.is_healthy(seconds)
-        except (ToolUnavailable, TimeoutError):
-            return False if started else None
-        finally:
-            await fresh.close()
 
     async def _use(self, request: Callable[[Any], Awaitable[T]], seconds: float | None = CONNECT_SECONDS) -> T:
         async with self._opening:

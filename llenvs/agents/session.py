@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 from weakref import WeakValueDictionary
 
+from llenvs.agents.crashes import is_broken_by_calls
 from llenvs.agents.journal import CallJournal
 from llenvs.agents.mcp_client import Connection, MCPServer
 from llenvs.agents.toolbox import Toolbox
@@ -101,7 +102,8 @@ class ToolSession:
                 except (ToolUnavailable, ToolError, TimeoutError) as error:
                     problem = f"The world's snapshot could not be read. {error}"
                     # It could be read before the agent's calls, so on a sound server they are the cause.
-                    if self.counts and (await self._is_healthy(server) or await self._broke(server, None)):
+                    reading = ToolCall(server.snapshot_tool, {})
+                    if self.counts and (await self._is_healthy(server) or await self._broke(server, reading)):
                         self.damage = problem
                     else:
                         self.outage = problem
@@ -164,6 +166,9 @@ class ToolSession:
                 if isinstance(error, TimeoutError) and healthy[-1] is not False:
                     raise ToolError(f"The call did not finish within {self.toolbox.timeout:g} seconds.") from None
                 if len(healthy) > self.toolbox.retries:
+                    if isinstance(tool, MCPServer) and tool.shared:
+                        with suppress(ToolUnavailable, TimeoutError):
+                            return await self._run_alone(tool, call, is_stopped=not healthy[-1])
                     if healthy[-1] is None and _chose_bad_address(call, error):
                         raise ToolError(f"That address cannot be reached: {type(error).__name__}.") from None
                     if all(healthy[-2:]):
@@ -190,14 +195,25 @@ class ToolSession:
         self.world = world
         return text
 
+    async def _run_alone(self, server: MCPServer, call: ToolCall, is_stopped: bool) -> str:
+        """Make a call where no other can crash it. Otherwise an agent could cause an outage with two calls at once."""
+        shared = self._connection(server)
+        if is_stopped:  # A server that hangs must make way for a new one.
+            await shared.close()
+        alone = shared.fresh()
+        try:
+            return await alone.call(call, self.toolbox.timeout)
+        finally:
+            await alone.close()
+
     def _connection(self, server: MCPServer) -> Connection:
         return self._connections.get(server) or server.connection({})
 
-    async def _broke(self, server: MCPServer, call: ToolCall | None) -> bool:
+    async def _broke(self, server: MCPServer, call: ToolCall) -> bool:
         """Whether the agent stopped the server. Were that an outage, it could escape any low reward by doing so."""
         if await self._passes_health_check() is False:
             return False
-        return await self._connection(server).is_broken_by(call, self.toolbox.timeout)
+        return await is_broken_by_calls(self._connection(server), call, self.toolbox.timeout)
 
     async def _blame_for_crash(self, connection: Connection) -> ToolError:
         """The error to show. The server starts again for the next call, unless the episode's state went with it."""

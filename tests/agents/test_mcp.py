@@ -93,14 +93,53 @@ def test_a_dead_server_is_started_again_unless_it_held_the_episodes_state(shared
     [
         ({}, [call("count", by=1), call("crash")]),
         ({"snapshot_tool": "inverse"}, [call("count", by=2), call("crash", at=2)]),
+        ({"snapshot_tool": "inverse"}, [call("crash_later", seconds=1), call("wait", seconds=20)]),
+        ({}, [call("search", seconds=1), call("wait", seconds=20)]),
+        ({"snapshot_tool": "fragile"}, [call("count", by=1)]),
     ],
-    ids=["by one call", "by several"],
+    ids=["by one call", "by several", "during a later call", "by a call that is safe to repeat", "by its snapshot"],
 )
 def test_an_agent_that_crashes_its_server_earns_the_lowest_total_and_stays_in_training(options, turns):
     harm = FunctionReward(lambda: 0, name="harm", weight=-2, bounds=(0, 1))
     with ToolEnvironment(tasks(), MCPServer(COUNTER, **options), extra_rewards=[harm]) as env:
         last = play(env, *turns, "391")[-1]
     assert (last.done, last.failed, last.rewards.blamed, last.reward) == (True, False, True, -2)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (call("crash_later", seconds=1), []),
+        (call("crash_later", seconds=1), [call("count", by=1)]),
+        (call("mark"), [call("crash_if_marked", seconds_ago=1)]),
+    ],
+    ids=["before the snapshot", "before the next call", "by a late call"],
+)
+def test_a_crash_that_takes_time_is_the_agents_too(first, later):
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, snapshot_tool="inverse"), retries=0) as env:
+        (started,) = play(env, first)
+        time.sleep(2)
+        last = play(env, *later, "391", state=started.next_state)[-1]
+    assert (last.failed, last.rewards.blamed, last.reward) == (False, True, 0)
+
+
+def test_a_server_that_dies_in_time_whatever_is_called_is_an_outage():
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, env={"LIFETIME": "3"}, snapshot_tool="inverse")) as env:
+        last = play(env, call("count", by=1), call("wait", seconds=20))[-1]
+    assert (last.failed, last.rewards.blamed) == (True, False)
+
+
+def test_finding_the_cause_of_a_crash_repeats_no_earlier_side_effect(tmp_path):
+    with ToolEnvironment(tasks(), MCPServer(COUNTER), retries=0) as env:
+        play(env, call("send", path=str(tmp_path / "outbox")), call("crash"))
+    assert (tmp_path / "outbox").read_text() == "sent\n"
+
+
+@pytest.mark.parametrize("harmful", [call("crash"), call("crash_later", seconds=0.5)], ids=["at once", "later"])
+def test_crashing_a_shared_server_under_another_call_is_no_outage(harmful):
+    with ToolEnvironment(tasks(), MCPServer(COUNTER, shared=True), retries=0) as env:
+        both, last = play(env, [call("wait", seconds=2), harmful], "0")
+    assert (shown(both)[0], last.failed, last.reward) == ("waited", False, 0)
 
 
 @pytest.mark.parametrize(("shared", "tool"), [(False, "crash"), (True, "crash"), (True, "freeze")])
