@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from llenvs import Backend, InputError, JudgeCascade, JudgeGate, JudgePanel, JudgeReward, RewardModel
+from llenvs import Backend, FunctionReward, InputError, JudgeCascade, JudgeGate, JudgePanel, JudgeReward, RewardModel
 from llenvs.cli import app
 from llenvs.config import parse_config
 from llenvs.inference import Completion
@@ -158,9 +158,11 @@ def test_a_fit_that_records_no_scale_is_refused_for_logits(load, parts):
         rewards(load(calibration={"mapping": [[0, 0], [1, 1]], **parts}), with_logits(0.1, -4))
 
 
-def test_a_fit_that_records_no_scale_still_maps_shares():
-    panel = JudgePanel([rm], calibration={"mapping": [[0, 0.2], [1, 0.6]]})
+@pytest.mark.parametrize("bounds", [None, (0, 1)])
+def test_a_fit_that_records_no_scale_still_maps_shares_and_warns_if_they_may_be_logits(caplog, bounds):
+    panel = JudgePanel([FunctionReward(rm, bounds=bounds)], calibration={"mapping": [[0, 0.2], [1, 0.6]]})
     assert rewards(panel, with_logits(0, 0.5, 1)) == pytest.approx([0.2, 0.4, 0.6])
+    assert caplog.text.count("read as shares of 0 to 1") == (bounds is None)
 
 
 def test_a_fit_to_a_reward_models_recorded_rewards_maps_its_squashed_score():

@@ -1,5 +1,6 @@
 """What `llenvs calibrate --fit` learned from people's labels, in the form that a judge applies."""
 
+import logging
 import math
 import os
 from bisect import bisect_right
@@ -17,6 +18,8 @@ UNMAPPED = "unmapped_reward"
 """The key of a signal's metadata that holds its reward as it was before the mapping."""
 SHARE_MARGIN = 0.25
 """A score that is further than this outside 0 to 1 is no share of a scale."""
+
+logger = logging.getLogger("llenvs")
 
 
 class RawScale:
@@ -49,8 +52,8 @@ class Calibration:
         scales: The `(low, high)` that each judge's scores were read on, by name and in the judges' order. The raw
             scores of a `RewardModel`, or of a reward without `bounds`, become shares of it. A score beyond it counts
             as its end, with a warning. For a `RewardModel`, `(0, 1)` means its squashed reward. Any other judge's
-            scores are shares of its own bounds. Without `scales`, a `RewardModel` is refused, and so is a reward
-            without `bounds` as soon as it scores well outside 0 to 1.
+            scores are shares of its own bounds. Without `scales`, a `RewardModel` is refused. A reward without `bounds`
+            is read on 0 to 1 with a warning, and refused as soon as it scores well outside that.
     """
 
     mapping: Sequence[Sequence[float]] = ()
@@ -157,6 +160,12 @@ def _raw_scale(judge: Reward, low: float, high: float) -> RawScale | None:
 def _unrecorded_scale(judge: Reward) -> RawScale:
     if _squashes(judge):
         raise _no_scale(judge.name, "has raw scores")
+    # Logits near 0 look like shares, and the fit does not say which of the two it was made for.
+    logger.warning(
+        "%r declares no bounds, and its calibration records no scale, so its scores are read as shares of 0 to 1. "
+        "If they are, give it bounds=(0, 1). If not, its rewards are wrong: run `llenvs calibrate --fit` again.",
+        judge.name,
+    )
     return RawScale(judge, None)
 
 
