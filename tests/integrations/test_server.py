@@ -33,6 +33,7 @@ from llenvs import (
 from llenvs.inference.errors import FatalError, OverloadedError
 from llenvs.integrations.rewarder import Rewarder, Row
 from llenvs.integrations.trl import make_reward
+from llenvs.integrations.verl import compute_score
 from llenvs.runs import read_steps
 from llenvs.testing import JudgeServer, ScriptedBackend
 
@@ -297,7 +298,8 @@ def test_a_lost_rollout_does_not_mix_the_tasks_later_groups(labels, groups_spoil
     )
 
 
-def test_overlapping_groups_with_no_label_are_ranked_as_one(caplog):
+@pytest.mark.parametrize("labels", [{}, {"step": 1}, {"group": "always the same"}])
+def test_overlapping_groups_that_no_label_tells_apart_are_ranked_as_one(caplog, labels):
     """The low grades of both groups come first. Ranked in order of arrival, a 2 would earn as much as an 8."""
     asked, all_sent = threading.Event(), threading.Event()
 
@@ -308,7 +310,7 @@ def test_overlapping_groups_with_no_label_are_ranked_as_one(caplog):
             return await ranker().acompute_batch(transitions)
 
     def send(grade):
-        return call(server, "/score", {"question": "Why?", "response": f"grade-{grade}"})[1]["reward"]
+        return call(server, "/score", {"question": "Why?", "response": f"grade-{grade}", **labels})[1]["reward"]
 
     with serving(Gated(ScriptedBackend("")), group_size=2) as server, ThreadPoolExecutor() as pool:
         replies = [pool.submit(send, grade) for grade in (1, 2)]
@@ -320,6 +322,25 @@ def test_overlapping_groups_with_no_label_are_ranked_as_one(caplog):
         assert together(send, [1, 2]) == [each.reward for each in ranker().score_group("Why?", ["grade-1", "grade-2"])]
     assert rewards == [each.reward for each in ranker().score_group("Why?", [f"grade-{n}" for n in (1, 2, 7, 8)])]
     assert "Two groups of one task" in caplog.text
+
+
+def test_verls_own_managers_keep_two_rows_of_one_question_apart(tmp_path):
+    """They pass no group id. The low grades of both rows come first, and must wait for their own rivals."""
+
+    def send(grade, index):
+        info = {"question": "Why?", "index": index}
+        return asyncio.run(compute_score(solution_str=f"grade-{grade}", extra_info=info, config=config))["score"]
+
+    low, high = (signal.reward for signal in ranker().score_group("Why?", ["grade-1", "grade-2"]))
+    with serving(ranker()) as server, ThreadPoolExecutor() as pool:
+        remote = {"path": "llenvs:RemoteReward", "args": {"url": server.url, "group_size": 2}}
+        (config := tmp_path / "verl.yaml").write_text(json.dumps({"rewards": [remote]}))
+        replies = [pool.submit(send, 1, 0)]
+        wait_until(queued(server, 1))
+        replies.append(pool.submit(send, 2, 1))
+        wait_until(lambda: queued(server, 2)() or replies[1].done())
+        replies += [pool.submit(send, 7, 0), pool.submit(send, 8, 1)]
+        assert [reply.result() for reply in replies] == [low, low, high, high]
 
 
 def test_a_whole_group_in_one_request_does_not_mix_with_one_that_waits():

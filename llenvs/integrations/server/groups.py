@@ -66,7 +66,7 @@ class Groups:
     One that is alone then is left out, since a rank among none would pass for a reward. A retried response takes its
     earlier place: it is known by its id, or else by its text once the first request's connection has closed.
 
-    A response with no `step` or `group` that comes while its task's group is being judged shows that two groups are
+    A response that comes while a whole group of its task, `step` and `group` is being judged shows that two groups are
     in flight, and may have been mixed. Both are then ranked as one, so that any of their rewards can be compared.
     """
 
@@ -112,15 +112,13 @@ class Groups:
         group.members.append(member)
         if len(group.members) == group.size:
             group.closed.set()
-            if is_labelled(member.transition):
-                del self._open[key]
         return _Place(group, len(group.members) - 1, member.caller_left)
 
     def _reopen(self, group: _Group, size: int) -> bool:
         """Make room in a whole group for another of its task, unless it is too late or too large for that."""
         self._warn(
             "Two groups of one task are in flight, and nothing tells them apart, so they are ranked together where "
-            "possible. Give each sample a `step` or a `group`, or keep repeated prompts out of one batch."
+            "possible. Give each group a `group` label of its own, or keep repeated prompts out of one batch."
         )
         is_judged = group.judging is not None and group.judging.done()
         if is_judged or group.size >= MOST_MERGED * size or not self._deadline or time.monotonic() >= group.halfway:

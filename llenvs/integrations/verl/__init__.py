@@ -20,7 +20,8 @@ blocks of JSON. For a model with another format, set `actor_rollout_ref.rollout.
 such as `qwen3_coder`.
 
 **A group judge** must be behind the reward server. Give verl a config with `rewards: [{path: 'llenvs:RemoteReward',
-args: {url: URL, group_size: 8}}]`, where the size is verl's `rollout.n`.
+args: {url: URL, group_size: 8}}]`, where the size is verl's `rollout.n`. Our manager and loop name each group by
+its `uid`. Under verl's own managers it is named by `extra_info.index`, so give each row of your own a different one.
 
 **Lasting failures** raise, which the v1 trainer takes as a lost rollout. With `sync_refill_failed_groups` it then draws
 new rollouts without end, as the asynchronous trainers do.

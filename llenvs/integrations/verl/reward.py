@@ -9,10 +9,12 @@ from typing import Any
 from llenvs.core.failures import JudgeFailureError
 from llenvs.core.groups import group_key
 from llenvs.core.log import Log
+from llenvs.core.reward import walk
 from llenvs.core.state import Action
 from llenvs.errors import InputError
 from llenvs.integrations.machines import prepare_worker
 from llenvs.integrations.outcomes import Outcome
+from llenvs.integrations.remote import RemoteReward
 from llenvs.integrations.rewarder import Rewarder, Row, finished_action
 from llenvs.text import as_python
 from llenvs.thinking import ThinkingFormat
@@ -67,13 +69,17 @@ async def compute_score(
         raise InputError("These tasks need their tools. Play them with llenvs.integrations.verl.loop.EnvironmentLoop.")
     action, shown_format = _response(solution_str, info)
     columns = {name: value for name, value in info.items() if name not in (TURNS, DECODED)}
+    labels = labels_of(info, data_source)
+    if labels["group"] is None and _gathers_groups(rewarder):
+        # verl's own managers pass no uid. The row's number still tells apart two groups of one question.
+        labels["group"] = as_python(info.get("index"))
     row = Row(
         action,
         as_python(question),
         as_python(ground_truth),
         info.get("task_id"),
         columns,
-        labels_of(info, data_source),
+        labels,
         shown_format,
     )
     (transition,) = await rewarder.atransitions([row])
@@ -113,6 +119,10 @@ def labels_of(fields: Mapping[str, Any], data_source: str | None) -> dict[str, A
         "group": as_python(fields.get("uid")),
         "data_source": data_source,
     }
+
+
+def _gathers_groups(rewarder: Rewarder) -> bool:
+    return any(isinstance(reward, RemoteReward) and reward.group_size for reward in walk(rewarder.all_rewards))
 
 
 def _response(text: str, info: Mapping[str, Any]) -> tuple[Action, ThinkingFormat]:
