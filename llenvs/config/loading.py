@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from llenvs.config.evaluation import EvalConfig
+from llenvs.config.secrets import find_hidden
 from llenvs.errors import InputError
 from llenvs.files.yaml_file import read_yaml
 
@@ -33,6 +34,8 @@ def parse_config(data: Any, folder: str | os.PathLike[str] = ".") -> EvalConfig:
     if not isinstance(data, dict):
         raise InputError("A config is a mapping, with keys such as model, judge and environments.")
     _refuse_huge(data)
+    if place := find_hidden(data):
+        raise InputError(f"{place} was withheld from this copy of the config, as it may be a key. Write its value.")
     if isinstance(base := data.get("base_folder"), str):
         folder = (Path(folder) / Path(base).expanduser()).resolve()
     try:

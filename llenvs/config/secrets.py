@@ -17,7 +17,7 @@ _AMBIGUOUS = re.compile(r"(?:.*_)?(?:key|token|secret|signature|sig)s?")
 _PROSE = re.compile(r"(?:.*_)?(?:prompt|template|instructions|criteria|examples)")
 """What a model reads is stored with its calls in any case, and an export needs it as written."""
 
-_HIDDEN = "<hidden"
+_HIDDEN = re.compile(r"<withheld-(?:secret|[0-9a-f]{8})>")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(=)("[^"]*"|'[^']*'|[^\s&;?]+)|^([\w-]+)(: ?)(?!//)(.+)""")
 
@@ -33,7 +33,7 @@ def without_secrets(value: Any) -> Any:
             value = {**value, "value": _hidden(value["name"], value["value"])}
         kept = copy.copy(value)  # Of the same class, since `Fields` knows its defaults.
         kept.clear()
-        kept |= {key: _entry(key, each) for key, each in value.items() if each is None or not _is(_CREDENTIAL, key)}
+        kept |= {key: _entry(key, each) for key, each in value.items() if not _is_credential(key, each)}
         return kept
     if isinstance(value, list | tuple):
         is_pair = len(value) == 2 and _is(_CREDENTIAL, value[0])
@@ -44,6 +44,21 @@ def without_secrets(value: Any) -> Any:
     if isinstance(value, str):
         return _ASSIGNMENT.sub(_hidden_assignment, _LOGIN.sub("", value))
     return value
+
+
+def find_hidden(value: Any, place: str = "") -> str | None:
+    """The first place, such as `judge.args.answer_key`, that holds what `without_secrets` left in place of a value."""
+    if isinstance(value, dict):
+        inside = (find_hidden(each, f"{place}.{key}") for key, each in value.items())
+    elif isinstance(value, list):
+        inside = (find_hidden(each, f"{place}[{index}]") for index, each in enumerate(value))
+    else:
+        return place.lstrip(".") if isinstance(value, str) and _HIDDEN.search(value) else None
+    return next(filter(None, inside), None)
+
+
+def _is_credential(name: Any, value: Any) -> bool:
+    return not isinstance(value, bool | float | None) and _is(_CREDENTIAL, name)
 
 
 def _entry(key: Any, value: Any) -> Any:
@@ -58,17 +73,17 @@ def _entry(key: Any, value: Any) -> Any:
 
 def _hidden(name: Any, value: Any) -> Any:
     """What is kept of a value with this name."""
-    if value is None or (isinstance(value, str) and value.startswith(_HIDDEN)):
+    if isinstance(value, str) and _HIDDEN.fullmatch(value):
         return value
-    if _is(_CREDENTIAL, name):
-        return f"{_HIDDEN}>"
+    if _is_credential(name, value):
+        return "<withheld-secret>"
     if not _is(_AMBIGUOUS, name):
         return value
     if isinstance(value, dict):
         return {key: _hidden(name, each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_hidden(name, each) for each in value]
-    return f"{_HIDDEN}-{digest(value)[:8]}>" if isinstance(value, str) else value
+    return f"<withheld-{digest(value)[:8]}>" if isinstance(value, str) else value
 
 
 def _hidden_assignment(found: re.Match[str]) -> str:

@@ -84,7 +84,13 @@ def test_what_may_be_either_a_key_or_a_setting_is_not_stored_and_may_not_change(
 
 
 def test_other_settings_and_prompts_are_stored_as_written(server, tmp_path):
-    settings = {"max_tokens": 5, "monkey": "a", "page": "https://host/a@b?q=1", "columns": ["key", "value"]}
+    settings = {
+        "max_tokens": 5,
+        "auth": 0.5,
+        "monkey": "a",
+        "page": "https://host/a@b?q=1",
+        "columns": ["key", "value"],
+    }
     prompt = "Log in at https://me:pw@host with password=swordfish."
     judge = {"type": "rubric", "model": {"model": "m", "base_url": server.url}, "criteria": {"password": prompt}}
     run(config(server, settings, system_prompt=prompt, judge=judge, max_failure_rate=1), tmp_path)
@@ -92,6 +98,12 @@ def test_other_settings_and_prompts_are_stored_as_written(server, tmp_path):
         stored = read_meta(db)["config"]
     assert stored["rewards"][0]["args"]["own"] == settings
     assert stored["system_prompt"] == stored["judge"]["criteria"]["password"] == prompt
+
+
+def test_a_stored_config_is_never_built_with_a_value_withheld(server):
+    stored = config(server, {"answer_key": "solution"}).score_affecting_fields()
+    with pytest.raises(InputError, match=r"rewards\[0\].args.own.answer_key was withheld.*Write its value"):
+        parse_config({"rewards": stored["rewards"]})
 
 
 def test_an_mcp_servers_secrets_are_neither_stored_nor_shown():
