@@ -59,6 +59,13 @@ def save_tiny_model(folder, kind="llama", *, tokenizer=None, edit=None, auto=Aut
     return str(folder)
 
 
+def with_unembedded_word(word):
+    """The settings of a model whose tokenizer has one more token, for `word`, than its embedding table."""
+    tokenizer = build_tokenizer()
+    tokenizer.add_tokens([word])
+    return {"tokenizer": tokenizer, "vocab_size": len(tokenizer) - 1}
+
+
 def build_pair_tokenizer():
     """A tokenizer like BERT's, with one token for each character."""
     characters = [*string.ascii_lowercase, *string.digits, *string.punctuation]

@@ -9,13 +9,14 @@ import pickle
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llenvs import JudgeReward
 from llenvs.errors import InputError
 from llenvs.inference.backends.local import LocalBackend
 from llenvs.inference.errors import BackendError, ContextOverflowError, FatalError
@@ -25,7 +26,8 @@ from llenvs.runtime.bridge import run_sync
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from tests.tiny_model import CHATML, build_tokenizer, save_tiny_model  # noqa: E402
+from llenvs.inference.backends.local.devices import attention_kernels  # noqa: E402
+from tests.tiny_model import CHATML, build_tokenizer, save_tiny_model, with_unembedded_word  # noqa: E402
 
 YES_NO = ("Yes", "No")
 QUESTION = "A farmer keeps 17 goats and 4 hens, and sells 3 goats. How many legs are left on the farm? "
@@ -111,6 +113,16 @@ def passes(before=lambda ids: None):
         yield seen
 
 
+def in_a_fork(function):
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put(function()), daemon=True)
+    child.start()
+    result = results.get(timeout=60)
+    child.join()
+    return result
+
+
 def always(token):
     """An edit after which the model says `token` whatever it is asked."""
 
@@ -192,6 +204,22 @@ def test_without_bfloat16_the_arithmetic_is_float32_and_the_weights_are_not(kind
     assert weights(found[0]) == pytest.approx(weights(expected[0]), abs=1e-3)
     matrices = [each for module in modules for each in module.parameters() if each.dim() == 2]
     assert modules and (kind in ("gemma2", "mamba") or not matrices)  # Those two have layers of their own kind.
+
+
+def test_a_gpu_computes_in_bfloat16_whatever_the_cpu_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    backend, seen = LocalBackend(save_tiny_model(tmp_path, edit=lambda network, _: network.bfloat16())), set()
+
+    def record(module, inputs, output):
+        if isinstance(module, torch.nn.Embedding):
+            seen.add(module.weight.device.type)
+        elif type(module).__name__ == "LlamaMLP":
+            seen.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(record):
+        backend.generate(ask("Hi", YES_NO))
+    is_recent = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    assert seen == {"cuda" if torch.cuda.is_available() else "cpu", torch.bfloat16 if is_recent else torch.float32}
 
 
 @pytest.mark.parametrize("limit", [{"ONEDNN_MAX_CPU_ISA": "AVX2"}, {"ATEN_CPU_CAPABILITY": "avx2"}])
@@ -281,6 +309,24 @@ def test_a_bad_request_fails_alone(folder, plain):
     assert type(silent) is type(blank) is BackendError
 
 
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "lfm2"])
+def test_a_token_without_an_embedding_costs_no_other_request(kind, tmp_path):
+    settings = ARCHITECTURES[kind] | with_unembedded_word("zebra")
+    plain, backend = Plain(save_tiny_model(tmp_path, kind, **settings)), LocalBackend(tmp_path)
+    requests = [ask(text, choices, max_tokens=2) for text in ("A zebra", "A mule") for choices in (YES_NO, ())]
+    *errors, weighed, written = together(backend, requests)
+    assert all(isinstance(error, BackendError) and "embedding table" in str(error) for error in errors)
+    assert weights(weighed) == pytest.approx(plain.yes_no("A mule"), abs=1e-3)
+    assert written.text == plain.greedy("A mule", 2)
+
+
+def test_only_the_response_that_breaks_the_model_is_blamed(tmp_path):
+    backend = LocalBackend(save_tiny_model(tmp_path, max_position_embeddings=8192, **with_unembedded_word("zebra")))
+    judge = JudgeReward(backend, "reference_match", scoring="expected")
+    signals = judge.score_batch(["Name it."] * 3, ["A horse", "A zebra", "A mule"], ["A mule"] * 3)
+    assert [signal.status for signal in signals] == ["scored", "blamed", "scored"]
+
+
 def test_broken_logits_are_an_error_and_not_a_verdict(tmp_path):
     backend = LocalBackend(save_tiny_model(tmp_path, edit=lambda network, _: network.lm_head.weight.fill_(math.nan)))
     for error in together(backend, [ask("Hi", YES_NO), ask("Hi"), ask("Hi", temperature=1.0, top_p=0.5)]):
@@ -360,10 +406,13 @@ def test_results_come_as_passes_end_and_cancelled_requests_are_skipped(folder):
     assert len(seen) < 8
 
 
-def test_running_out_of_memory_splits_the_batch(folder):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling it")]
+)
+def test_running_out_of_memory_splits_the_batch(folder, error):
     def scarce(ids):
         if ids.numel() > room or len(ids) > 2:
-            raise torch.OutOfMemoryError
+            raise error
 
     backend = LocalBackend(folder)
     requests = [ask(text, choices, max_tokens=3) for text in PROMPTS for choices in (YES_NO, ())]
@@ -374,6 +423,29 @@ def test_running_out_of_memory_splits_the_batch(folder):
         room = 0
         with pytest.raises(BackendError, match="no memory"):
             backend.generate(ask("One more", YES_NO))
+
+
+def test_running_out_of_memory_frees_the_cached_prefixes(folder, plain):
+    backend, errors = LocalBackend(folder), [torch.OutOfMemoryError]
+
+    def full_once(ids):
+        if errors:
+            raise errors.pop()
+
+    backend.generate(ask(QUESTION * 3, YES_NO))
+    with passes(full_once) as seen:
+        assert weights(backend.generate(ask("Hi", YES_NO))) == pytest.approx(plain.yes_no("Hi"), abs=1e-3)
+        backend.generate(ask(QUESTION * 3 + "Again", YES_NO))
+    assert sum(ids.numel() for ids in seen) > len(plain.ids(QUESTION * 3))
+
+
+def test_passes_that_overlap_give_cudnn_back_when_the_last_ends():
+    with ExitStack() as first, ExitStack() as second:
+        for each in (first, second):
+            each.enter_context(attention_kernels(torch.device("cuda")))
+        first.close()
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_backends_share_weights_until_the_checkpoint_changes(tmp_path):
@@ -394,12 +466,18 @@ def test_it_survives_pickling_and_a_fork(folder, plain):
     backend.generate(ask("Load.", YES_NO))
     assert len(pickle.dumps(backend)) < 2000
     assert weights(pickle.loads(pickle.dumps(backend)).generate(ask("Hi", YES_NO))) == pytest.approx(plain.yes_no("Hi"))
-    context = multiprocessing.get_context("fork")
-    replies = context.Queue()
-    child = context.Process(target=lambda: replies.put(backend.generate(ask("Yo", YES_NO))), daemon=True)
-    child.start()
-    assert weights(replies.get(timeout=60)) == pytest.approx(plain.yes_no("Yo"))
-    child.join()
+    assert weights(in_a_fork(lambda: backend.generate(ask("Yo", YES_NO)))) == pytest.approx(plain.yes_no("Yo"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_answers_or_says_that_cuda_needs_spawn(folder, plain):
+    backend = LocalBackend(folder)
+    backend.generate(ask("Load.", YES_NO))
+    [reply] = in_a_fork(lambda: together(backend, [ask("Yo", YES_NO)]))
+    if torch.cuda.is_available():
+        assert isinstance(reply, FatalError) and "Start processes with 'spawn'" in str(reply)
+        reply = backend.generate(ask("Yo", YES_NO))
+    assert weights(reply) == pytest.approx(plain.yes_no("Yo"), abs=1e-3)
 
 
 def test_what_cannot_be_loaded_names_the_fix(folder, tmp_path):

@@ -1,3 +1,5 @@
+"""Reward models in this process, against plain transformers on the CPU. They run on a GPU where there is one."""
+
 import json
 import math
 import pickle
@@ -30,7 +32,7 @@ pytest.importorskip("transformers")
 from tokenizers import Tokenizer, models, processors  # noqa: E402
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedTokenizerFast  # noqa: E402
 
-from tests.tiny_model import build_tokenizer, save_tiny_classifier, save_tiny_model  # noqa: E402
+from tests.tiny_model import build_tokenizer, save_tiny_classifier, save_tiny_model, with_unembedded_word  # noqa: E402
 
 QUESTIONS = ["What is 2 + 2?", "Name a colour.", "Why?", "Count to nine, and then stop."] * 2
 RESPONSES = [
@@ -98,6 +100,35 @@ def test_scores_are_those_of_plain_transformers(tmp_path, kind, settings):
     assert expected.std() > 0.01
     assert raw_scores(signals) == close_to(expected)
     assert [signal.reward for signal in signals] == close_to(expected.sigmoid())
+
+
+def test_half_precision_does_not_round_scores_into_ties(tmp_path):
+    def far_from_zero(network, tokenizer):
+        network.classifier.bias += 64  # Here bfloat16 has steps of 0.5.
+
+    folder = save_tiny_classifier(tmp_path, edit=far_from_zero, initializer_range=0.15)
+    model, expected = RewardModel(folder, dtype="bfloat16", center=64, cache=False), plain_logits(folder)[:, 0]
+    together = raw_scores(model.score_batch(QUESTIONS, RESPONSES))
+    assert len(set(together)) == len(together) and together == pytest.approx(expected.tolist(), abs=0.03)
+    assert raw_scores(map(model.score, QUESTIONS, RESPONSES)) == pytest.approx(together, abs=0.03)
+
+
+def test_a_token_without_an_embedding_costs_no_other_row(tmp_path):
+    folder = save_tiny_classifier(tmp_path, "llama", **with_unembedded_word("zebra"))
+    broken, *others = RewardModel(folder).score_batch(["Why?", *QUESTIONS], ["A zebra", *RESPONSES])
+    assert broken.blamed and "embedding table" in broken.error
+    assert raw_scores(others) == close_to(plain_logits(folder)[:, 0])
+
+
+def test_running_out_of_memory_splits_the_batch(bert):
+    def scarce(module, inputs):
+        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 100:
+            raise torch.OutOfMemoryError
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(scarce):
+        huge, *others = RewardModel(bert).score_batch(["Why?", *QUESTIONS], ["a " * 100, *RESPONSES])
+    assert huge.blamed and "no memory" in huge.error
+    assert raw_scores(others) == close_to(plain_logits(bert)[:, 0])
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,12 @@ class RewardModel(ModelJudge):
         options: `label` names the output to pay, where the model has several. It defaults to the only one, to the
             second of two unnamed classes, or to the one class with a name such as "correct" or "positive". The raw
             score of a class is its log-odds. `max_context` caps an input's tokens. In this process, `device`,
-            `dtype`, `batch_size` and `batch_tokens` are as for `LocalBackend`. With `base_url`, `tokenizer` names the
-            Hugging Face model or folder to tokenize with, if it is not `model`, and `api_key`, `max_concurrency`,
-            `timeout` and the like are as for `OpenAIBackend`. If no tokenizer loads under the served name, vLLM is sent
-            the chat to put in its own template, which suits only a chat model with one output. The rest are the
-            arguments of `Judge`, and `cache`.
+            `dtype`, `batch_size` and `batch_tokens` are as for `LocalBackend`, but a CPU too computes in the
+            checkpoint's dtype. The last layer is always float32. With `base_url`, `tokenizer` names the Hugging Face
+            model or folder to tokenize with, if it is not `model`, and `api_key`, `max_concurrency`, `timeout` and the
+            like are as for `OpenAIBackend`. If no tokenizer loads under the served name, vLLM is sent the chat to put
+            in its own template, which suits only a chat model with one output. The rest are the arguments of `Judge`,
+            and `cache`.
     """
 
     def __init__(

@@ -31,6 +31,13 @@ class Preprocessor:
         return int(min(max_context or self.tokenizer.model_max_length, self.positions))
 
 
+def reserved_positions(network: Any) -> int:
+    """How many of a network's positions no token can have. RoBERTa counts from after its padding's."""
+    table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
+    padding: int | None = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
 @contextmanager
 def loading(name: str, fix: str) -> Iterator[None]:
     """Turn whatever goes wrong while `name` loads into one `FatalError` that ends with `fix`."""

@@ -3,20 +3,18 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn.attention import sdpa_kernel
 from transformers import AutoModelForSequenceClassification
 
 from llenvs.inference.backends.classifier.head import Head, Label
 from llenvs.inference.backends.classifier.inputs import REFERENCE_ROLE, Inputs
-from llenvs.inference.backends.classifier.loading import Preprocessor
-from llenvs.inference.backends.local.forward import CUDA_KERNELS
+from llenvs.inference.backends.classifier.loading import Preprocessor, reserved_positions
+from llenvs.inference.backends.local.devices import as_backend_error, attention_kernels, check_lookups
 from llenvs.inference.backends.local.jobs import Job, Limits, ModelSource
-from llenvs.inference.backends.local.model import first_line
 from llenvs.inference.errors import BackendError, FatalError
 from llenvs.inference.types import Completion
 
@@ -38,14 +36,14 @@ class Classifier:
             raise FatalError(
                 f"{source.name!r} lacks weights such as {min(missing)}. Use a trained sequence classifier."
             )
+        _widen_head(network)
+        check_lookups(network)
         self._network = network.to(source.device)
         self.device: torch.device = self._network.device
         self._config = network.config.get_text_config()
         self._config.use_cache = False
         self._pad: int | None = getattr(self._config, "pad_token_id", None)
-        table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
-        if (reserved := getattr(table, "padding_idx", None)) is not None:  # RoBERTa counts positions from after it.
-            self.preprocessor.positions -= reserved + 1
+        self.preprocessor.positions -= reserved_positions(network)
         self.can_pad = self._ignores_padding()
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="llenvs-model")
 
@@ -63,7 +61,7 @@ class Classifier:
         for name, column in columns.items():
             padded = [row + [pad if name == "input_ids" else 0] * (width - len(row)) for row in column]
             tensors[name] = torch.tensor(padded, device=self.device)
-        with sdpa_kernel(CUDA_KERNELS) if self.device.type == "cuda" else nullcontext():
+        with attention_kernels(self.device):
             logits: list[list[float]] = self._network(**tensors).logits.float().tolist()
         return logits
 
@@ -76,6 +74,14 @@ class Classifier:
             alone, padded = (torch.tensor(self.outputs([probe], each)) for each in (0, width))
             return torch.allclose(alone, padded, rtol=tolerance, atol=tolerance)
         return False
+
+
+def _widen_head(network: Any) -> None:
+    """Make the layer that gives the score float32, since bfloat16 rounds a score of 20 to the nearest eighth."""
+    body = set(network.base_model.modules())
+    for layer in network.modules():
+        if type(layer) is torch.nn.Linear and layer not in body and layer.out_features == network.config.num_labels:
+            layer.float().register_forward_pre_hook(lambda _, given: given[0].float())
 
 
 class _Row(NamedTuple):
@@ -106,7 +112,7 @@ class Worker:
             try:
                 rows.append(_Row(job, self.model.preprocessor.encoder.encode(job.request.messages, self._limit)))
             except Exception as error:
-                job.finish(self._as_backend_error(error))
+                job.finish(as_backend_error(error, self.model.name, self.model.device))
         for batch in self._batches(rows):
             self._run(batch)
         self.waiting = []
@@ -134,7 +140,7 @@ class Worker:
             return
         except Exception as error:
             if len(batch) == 1:
-                batch[0].job.finish(self._as_backend_error(error))
+                batch[0].job.finish(as_backend_error(error, self.model.name, self.model.device))
                 return
         # Outside the handler, whose traceback holds on to the failed pass's tensors.
         self._run(batch[: len(batch) // 2])
@@ -145,8 +151,3 @@ class Worker:
             return Completion(repr(self._head.raw_score(outputs)), prompt_tokens=row.length, model=self.model.name)
         except BackendError as error:
             return error
-
-    def _as_backend_error(self, error: Exception) -> BackendError:
-        if isinstance(error, BackendError):
-            return error
-        return BackendError(f"{self.model.name!r} failed with {type(error).__name__}: {first_line(error)}.")

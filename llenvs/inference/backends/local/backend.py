@@ -41,10 +41,11 @@ class LocalBackend(Backend):
     a prompt or a reply that does not fit raises `ContextOverflowError` for that request alone.
 
     Requests that arrive together run as one prefix tree, so what they share is computed once, and the latest two
-    prefixes stay cached. A batch that runs out of GPU memory is split. Recurrent and hybrid models (Mamba, LFM2,
-    Qwen3.5), models with LongRoPE or chunked attention, and some older ones run as padded rows and share nothing. The
-    tree's mask rules out FlashAttention, so on a GPU, prompts of many thousand tokens that share nothing are slower
-    than in plain transformers. cuDNN attention is off for the whole process during a CUDA pass.
+    prefixes stay cached. A batch that fails or runs out of GPU memory is split, so that a request fails alone.
+    Recurrent and hybrid models (Mamba, LFM2, Qwen3.5), models with LongRoPE or chunked attention, and some older ones
+    run as padded rows and share nothing. The tree's mask rules out FlashAttention, so on a GPU, prompts of many
+    thousand tokens that share nothing are slower than in plain transformers. cuDNN attention is off for the whole
+    process during a CUDA pass.
 
     Args:
         model: A Hugging Face name or a folder, with a chat template. Code that ships with a model is never run.

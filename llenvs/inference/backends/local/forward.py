@@ -1,23 +1,21 @@
 """One forward pass, with float32 logits at the wanted positions and nowhere else."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from llenvs.inference.backends.local.devices import attention_kernels
 
 _EXACT_LOGITS = 64
-# cuDNN is left out: it spends tens of milliseconds on planning for each new shape, and here every pass has one.
-CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def forward(network: Any, rows: Sequence[int], columns: Sequence[int], **inputs: Any) -> Any:
     """The network's output. `logits[0, i]` follows the token at `rows[i]`, `columns[i]`."""
     head = network.get_output_embeddings()
     with (
-        sdpa_kernel(CUDA_KERNELS) if network.device.type == "cuda" else nullcontext(),
+        attention_kernels(network.device),
         head.register_forward_pre_hook(lambda _, given: given[0][list(rows), list(columns)][None]),
         head.register_forward_hook(_sharpen),
     ):

@@ -1,6 +1,6 @@
 """Loading a model once, however many backends use it."""
 
-import os
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -12,6 +12,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llenvs.inference.backends.local.chat import END_THINK, THINK, Chat
+from llenvs.inference.backends.local.devices import (
+    check_lookups,
+    first_line,
+    has_bfloat16,
+    is_out_of_memory,
+    usable_device,
+)
 from llenvs.inference.backends.local.jobs import ModelSource
 from llenvs.inference.backends.local.readers import RowReader, TreeReader
 from llenvs.inference.backends.local.widening import compute_in_float32, cpu_has_bfloat16
@@ -64,31 +71,29 @@ def load_once(source: ModelSource, build: Callable[[ModelSource], M]) -> M:
     """The process's one `build(source)`, with the source's device and dtype filled in."""
     loaded = process_local(_Loaded)
     with loaded.lock:
-        device = _device(source.device)
+        device = usable_device(source.device)
         source = source._replace(device=str(device), dtype=source.dtype or _default_dtype(device))
         model = loaded.models.get((build, source))
         if model is None:
             loaded.latest = None
-            model = loaded.models[build, source] = build(source)
+            model = loaded.models[build, source] = _within_memory(build, source)
         loaded.latest = model
         return cast(M, model)
 
 
-def _device(name: str | None) -> torch.device:
+def _within_memory(build: Callable[[ModelSource], M], source: ModelSource) -> M:
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if device.type == "cuda" and device.index is None:  # Each process of a distributed trainer has its own GPU.
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % max(1, torch.cuda.device_count()))
-        torch.empty(1, device=device)
-    except Exception as error:
-        fix = "Start processes with 'spawn'" if "fork" in str(error) else "Name one that exists, such as 'cpu'"
-        raise FatalError(f"Cannot use the device {name or 'cuda'!r}: {first_line(error)}. {fix}.") from error
-    return device
+        return build(source)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    gc.collect()  # Outside the handler, whose traceback holds on to the weights that did fit.
+    raise FatalError(f"{source.name!r} does not fit on {source.device}. Use a smaller model or another device.")
 
 
 def _default_dtype(device: torch.device) -> str:
     """The checkpoint's own, except on a GPU that emulates bfloat16."""
-    return "float32" if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0) else "auto"
+    return "float32" if device.type == "cuda" and not has_bfloat16(device) else "auto"
 
 
 def _load(source: ModelSource) -> Model:
@@ -105,17 +110,12 @@ def _load(source: ModelSource) -> Model:
             raise FatalError(f"{name!r} lacks weights such as {min(missing)}. Use a whole causal language model.")
         if (source.device, source.dtype) == ("cpu", "auto") and not cpu_has_bfloat16():
             compute_in_float32(network)
+        check_lookups(network)
         return Model(name, network.to(source.device), tokenizer)
-    except FatalError:
-        raise
-    except torch.OutOfMemoryError as error:
-        raise FatalError(f"{name!r} does not fit on {source.device}. Use a smaller model or another device.") from error
     except Exception as error:
+        if isinstance(error, FatalError) or is_out_of_memory(error):
+            raise
         raise FatalError(
             f"Cannot load {name!r}: {first_line(error)}. Give the Hugging Face name or the folder of a chat model that "
             "needs no custom code; for a gated one, run `hf auth login`."
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__

@@ -55,6 +55,9 @@ class RowReader:
         logits, cache = self._extend(self._padded(prompts, "left"), None, mask)
         return logits, PaddedBatch(self._extend, cache, mask)
 
+    def forget(self) -> None:
+        """Free what is kept from earlier passes. Rows keep nothing."""
+
     def _extend(self, ids: Tensor, cache: Any, mask: Tensor) -> tuple[Tensor, Any]:
         """The logits and the cache after `ids`, which `mask` already covers."""
         inputs = {"input_ids": ids, "attention_mask": mask, self._cache_name: cache, "use_cache": True}
@@ -83,6 +86,9 @@ class TreeReader(RowReader):
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         self._config = network.config.get_text_config(decoder=True)
+        self.forget()
+
+    def forget(self) -> None:
         self._last = self._spare = Tree((), [], [])
 
     @staticmethod

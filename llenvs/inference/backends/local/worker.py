@@ -10,9 +10,10 @@ import torch
 
 from llenvs.inference.backends.local.chat import overflow
 from llenvs.inference.backends.local.choices import Choices
+from llenvs.inference.backends.local.devices import as_backend_error, is_out_of_memory
 from llenvs.inference.backends.local.generation import generate, not_finite
 from llenvs.inference.backends.local.jobs import Job, Limits, Tokens
-from llenvs.inference.backends.local.model import Model, first_line
+from llenvs.inference.backends.local.model import Model
 from llenvs.inference.errors import BackendError
 from llenvs.inference.types import Completion, Token
 
@@ -52,7 +53,7 @@ class Worker:
                 if len(job.prompt) + longest > self._context:
                     raise overflow(f"The prompt has {len(job.prompt):,} tokens", self._context)
         except Exception as error:
-            job.finish(self._as_backend_error(error))
+            job.finish(as_backend_error(error, self.model.name, self.model.device))
         return job.wanted
 
     def _next_batch(self) -> list[Job]:
@@ -68,7 +69,7 @@ class Worker:
         return batch
 
     def _run(self, work: Callable[[list[Job], int], None], jobs: list[Job], budget: int) -> None:
-        """Finishes every one of `jobs`, in smaller batches if memory runs out."""
+        """Finish every job. A batch that fails is halved, so that one job's fault or size costs no other its reply."""
         jobs = sorted((job for job in jobs if job.wanted), key=lambda job: job.prompt)
         if not jobs:
             return
@@ -76,13 +77,15 @@ class Worker:
             work(jobs, budget)
             return
         except Exception as error:
-            if not isinstance(error, torch.OutOfMemoryError) or (len(jobs) == 1 and budget <= _FEWEST_TOKENS):
-                for job in jobs:
-                    job.finish(self._as_backend_error(error))
+            if is_out_of_memory(error):
+                self.model.reader.forget()
+            smaller = max(budget // 2, min(budget, _FEWEST_TOKENS)) if is_out_of_memory(error) else budget
+            if len(jobs) == 1 and smaller == budget:
+                jobs[0].finish(as_backend_error(error, self.model.name, self.model.device))
                 return
         # Outside the handler, whose traceback holds on to the failed pass's tensors.
         for half in (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]):
-            self._run(work, half, max(budget // 2, min(budget, _FEWEST_TOKENS)))
+            self._run(work, half, smaller)
 
     def _weigh(self, jobs: list[Job], budget: int) -> None:
         choices = {job: self._choices(tuple(job.request.choices)) for job in jobs}
@@ -103,10 +106,3 @@ class Worker:
         weights = choices.weigh(found)
         best, _ = max(weights, key=lambda pair: pair[1])
         return Completion(best, prompt_tokens=len(job.prompt), tokens=(Token(best, weights),), model=self.model.name)
-
-    def _as_backend_error(self, error: Exception) -> BackendError:
-        if isinstance(error, BackendError):
-            return error
-        if isinstance(error, torch.OutOfMemoryError):
-            return BackendError(f"{self.model.device} has no memory for even one prompt. Free some, or use another.")
-        return BackendError(f"{self.model.name!r} failed with {type(error).__name__}: {first_line(error)}.")
