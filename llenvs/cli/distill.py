@@ -43,7 +43,7 @@ def distill(
     cheats: Annotated[bool, typer.Option(help="Train on made-up cheats too.")] = True,
     rounds: Annotated[int | None, typer.Option(help="Rounds of search against the student. [default: 2]")] = None,
     search: Annotated[int | None, typer.Option(help="Judgments for each round and the audit. [default: 400]")] = None,
-    device: Annotated[str | None, typer.Option(help="cpu or cuda. [default: cuda if there is one]")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. [default: cuda if there is one]")] = None,
     seed: Annotated[int | None, typer.Option(help="Picks the held-out tasks and the examples. [default: 0]")] = None,
     question_column: QuestionColumn = None,
     response_column: ResponseColumn = None,

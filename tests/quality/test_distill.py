@@ -1,4 +1,4 @@
-"""`llenvs distill`, with tiny random students."""
+"""`llenvs distill`, with tiny random students. They train on a GPU where there is one."""
 
 import json
 import random
@@ -17,7 +17,7 @@ from llenvs.runs import export_run, read_steps, score_file
 from llenvs.testing import JudgeServer, ScriptedBackend
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("accelerate")
+pytest.importorskip("transformers")
 from transformers import AutoModelForSequenceClassification, AutoTokenizer  # noqa: E402
 
 from tests.tiny_model import save_tiny_classifier, save_tiny_model  # noqa: E402
@@ -106,7 +106,7 @@ def test_the_folder_is_an_ordinary_model(tmp_path, tiny, kind):
     (inputs,) = encode_inputs(AutoTokenizer.from_pretrained(folder), layout, ["1 + 1?"], ["A: 2"], ["2"])
     plain = network(**{name: torch.tensor([row]) for name, row in inputs.items()}).logits.sigmoid().item()
     (alone,) = load_config(folder / "judge.yaml").build_judges()
-    for judge in (RewardModel(folder), alone):
+    for judge in (RewardModel(folder), RewardModel(folder, device="cpu"), alone):
         assert judge.score("1 + 1?", "A: 2", "2").reward == pytest.approx(plain, abs=1e-5)
     assert not AutoTokenizer.from_pretrained(folder).chat_template
 
@@ -173,13 +173,31 @@ def test_failed_and_blamed_rows_of_a_log_are_not_verdicts(tmp_path, tiny):
         ({}, {"judge": "scroe"}, "Did you mean 'score'"),
         ({}, {"held_out": 1}, "held_out must"),
         ({}, {"search": 3}, "search must"),
-        ({}, {"device": "tpu"}, "Use cpu"),
+        ({}, {"device": "meta"}, "Use cpu or cuda"),
+        ({}, {"device": "cuda:99"}, "such as 'cpu'"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_nothing(tmp_path, tiny, change, options, message):
     rows = write(tmp_path / "r.jsonl", [row | change for row in sums()])
     with pytest.raises(InputError, match=message):
         distill(rows, tmp_path / "s", student=tiny, **QUICK | options)
+    assert list(tmp_path.iterdir()) == [rows]
+
+
+def test_a_row_is_too_long_for_the_student_where_it_is_for_the_saved_model(tmp_path):
+    start = save_tiny_classifier(tmp_path / "roberta", "roberta")  # Of its 256 positions, tokens can have 255.
+    rows = sums() + [row | {"response": "a " * (250 + row["score"])} for row in sums(5)]
+    report = distill(write(tmp_path / "r.jsonl", rows), tmp_path / "s", student=start, **QUICK)
+    assert report.left_out == {"too long": 5}
+
+
+def test_running_out_of_memory_names_the_fix_and_leaves_nothing(tmp_path, tiny):
+    def full(module, inputs):
+        raise torch.OutOfMemoryError
+
+    rows = write(tmp_path / "r.jsonl", sums())
+    with torch.nn.modules.module.register_module_forward_pre_hook(full), pytest.raises(InputError, match="--layers"):
+        distill(rows, tmp_path / "s", student=tiny, **QUICK)
     assert list(tmp_path.iterdir()) == [rows]
 
 

@@ -95,7 +95,7 @@ def distill(
         cheats: Train on made-up cheats too. Without them, a student usually pays every hedge.
         rounds: How many times to search for cheats against the student and train on what works.
         search: The judgments that each round's search spends, and the final audit's too. With 0 there is no search.
-        device: "cpu" or "cuda". The default is CUDA where there is one.
+        device: One device, such as "cpu" or "cuda:1". The default is CUDA where there is one.
     """
     started, out = time.monotonic(), Path(out).expanduser().absolute()
     _check_options(limit, held_out, tokens, learning_rate, rounds, search, seed)

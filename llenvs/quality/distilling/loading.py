@@ -36,8 +36,8 @@ class SavedStudent(RewardModel):
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Check that the training libraries are installed, and hide transformers' progress bars and loading notes."""
-    if missing := [package for package in ("torch", "transformers", "accelerate") if find_spec(package) is None]:
-        raise MissingExtraError(f'distill needs {missing[0]}. Run: pip install ".[distill]" in a clone.')
+    if missing := [package for package in ("torch", "transformers") if find_spec(package) is None]:
+        raise MissingExtraError(f'distill needs {missing[0]}. Run: pip install ".[local]" in a clone.')
     from transformers.utils import logging
 
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -1,9 +1,10 @@
 """A sequence classifier in training. Importing this module loads torch."""
 
+import math
 import random
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,23 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from llenvs.core.judge.methods.reward_model import encode_inputs
 from llenvs.errors import InputError
 from llenvs.inference.backends.classifier.inputs import CONFIG_KEY, Inputs
+from llenvs.inference.backends.classifier.loading import reserved_positions
+from llenvs.inference.backends.local.devices import (
+    attention_kernels,
+    check_lookups,
+    first_line,
+    has_bfloat16,
+    is_out_of_memory,
+    usable_device,
+)
+from llenvs.inference.backends.local.widening import cpu_has_bfloat16
+from llenvs.inference.errors import FatalError
 from llenvs.quality.distilling.judgments import Judgment
 
 BATCH_TOKENS, FEWEST_ROWS = 640, 4
 SMOOTHING = 0.001
 """Keeps targets off 0 and 1, so that raw scores stay where their sigmoids still differ."""
+WARMUP_SHARE = 0.08
 _ENCODED_AT_ONCE = 256
 
 
@@ -40,9 +53,12 @@ class Student:
     """
 
     def __init__(self, name: str, context: str, layers: int | None, device: str | None, seed: int) -> None:
-        if device not in (None, "cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
-            raise InputError(f"Cannot train on the device {device!r}. Use cpu, or cuda on a machine that has it.")
-        self._on_cpu, self._seed = device == "cpu" or not torch.cuda.is_available(), seed
+        try:
+            self._device, self._seed = usable_device(device), seed
+        except FatalError as error:
+            raise InputError(str(error)) from error
+        if self._device.type not in ("cpu", "cuda"):
+            raise InputError(f"Cannot train on the device {device!r}. Use cpu or cuda.")
         transformers.set_seed(seed)  # A new head is random.
         self._tokenizer, self._network = _load(name, layers)
         has_pairs = self._tokenizer.sep_token is not None
@@ -50,7 +66,8 @@ class Student:
         config = self._network.config
         setattr(config, CONFIG_KEY, {"layout": self._layout})
         positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-        self.max_tokens: int = min(self._tokenizer.model_max_length, positions or self._tokenizer.model_max_length)
+        most = self._tokenizer.model_max_length
+        self.max_tokens: int = min(most, positions - reserved_positions(self._network)) if positions else most
         self.width: int = config.get_text_config().hidden_size
 
     def encode(self, judgments: Sequence[Judgment]) -> list[Example]:
@@ -87,42 +104,33 @@ class Student:
 
     def train(self, examples: Sequence[Example], learning_rate: float, on_tokens: Callable[[int], None]) -> None:
         """One pass over the examples, in batches of like length."""
+        batches = _batches(random.Random(self._seed).sample(examples, len(examples)))
+        order = torch.randperm(len(batches), generator=torch.Generator().manual_seed(self._seed))
+        in_bfloat16 = has_bfloat16(self._device) if self._device.type == "cuda" else cpu_has_bfloat16()
+        # Not transformers' Trainer, which takes every GPU and divides the number of steps by their count.
+        with self._on_device():
+            weights = [each for each in self._network.train().parameters() if each.requires_grad]
+            optimizer = torch.optim.AdamW(weights, learning_rate, (0.9, 0.98), weight_decay=0, fused=True)
+            warmup = math.ceil(WARMUP_SHARE * len(batches))
+            schedule = transformers.get_linear_schedule_with_warmup(optimizer, warmup, len(batches))
+            for batch in (batches[index] for index in order):
+                with torch.autocast(self._device.type, torch.bfloat16, enabled=in_bfloat16):
+                    raw_scores = self._raw_scores(batch)
+                _loss(raw_scores, batch).backward()
+                torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+                on_tokens(sum(each.length for each in batch))
+            self._network.eval()
 
-        def collate(batches: Sequence[Sequence[Example]]) -> dict[str, Any]:
-            rows = [each for batch in batches for each in batch]
-            on_tokens(sum(each.length for each in rows))
-            return {**self._padded(rows), "labels": torch.tensor([each.score for each in rows])}
-
-        with tempfile.TemporaryDirectory() as scratch:
-            arguments = transformers.TrainingArguments(
-                scratch,
-                per_device_train_batch_size=1,
-                num_train_epochs=1,
-                learning_rate=learning_rate,
-                warmup_steps=0.08,
-                adam_beta2=0.98,
-                use_cpu=self._on_cpu,
-                bf16=_has_bfloat16(self._on_cpu),
-                seed=self._seed,
-                save_strategy="no",
-                logging_strategy="no",
-                report_to="none",
-                disable_tqdm=True,
-                remove_unused_columns=False,
-                dataloader_pin_memory=False,
-            )
-            batches: Any = _batches(random.Random(self._seed).sample(examples, len(examples)))
-            trainer = transformers.Trainer(self._network, arguments, collate, batches, compute_loss_func=_loss)
-            trainer.remove_callback(transformers.PrinterCallback)
-            trainer.train()
-            self._network = trainer.accelerator.unwrap_model(self._network, keep_fp32_wrapper=False).eval()
-
-    @torch.inference_mode()
+    @torch.no_grad()
     def mistakes(self, examples: Sequence[Example], margin: float) -> list[Example]:
         """The examples whose score the model misses by more than `margin`."""
         missed = []
         for batch in _batches(examples):
-            scores = self._network(**self._padded(batch).to(self._network.device)).logits[:, 0].sigmoid().tolist()
+            with self._on_device():
+                scores = self._raw_scores(batch).sigmoid().tolist()
             missed += [each for each, score in zip(batch, scores, strict=True) if abs(score - each.score) > margin]
         return missed
 
@@ -131,8 +139,22 @@ class Student:
         self._tokenizer.chat_template = None  # It was not trained on chats, so no server may write its input as one.
         self._tokenizer.save_pretrained(folder)
 
-    def _padded(self, rows: Sequence[Example]) -> Any:
-        return self._tokenizer.pad([each.inputs for each in rows], return_tensors="pt", padding_side="right")
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        try:
+            self._network.to(self._device)
+            with attention_kernels(self._device):
+                yield
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            fix = "Use a smaller --student, fewer --layers or another --device."
+            raise InputError(f"{self._device} has too little memory to train the student. {fix}") from error
+
+    def _raw_scores(self, rows: Sequence[Example]) -> torch.Tensor:
+        padded = self._tokenizer.pad([each.inputs for each in rows], return_tensors="pt", padding_side="right")
+        scores: torch.Tensor = self._network(**padded.to(self._device)).logits[:, 0].float()
+        return scores
 
 
 def _load(name: str, layers: int | None) -> tuple[Any, Any]:
@@ -147,33 +169,28 @@ def _load(name: str, layers: int | None) -> tuple[Any, Any]:
             config.num_hidden_layers = layers
             if kinds := getattr(config, "layer_types", None):
                 config.layer_types = kinds[:layers]
+        config.get_text_config().use_cache = False
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         config.get_text_config().pad_token_id = tokenizer.pad_token_id
         network = AutoModelForSequenceClassification.from_pretrained(
             name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(". ")
+        cause = first_line(error)
         raise InputError(f"Cannot load the student {name!r}: {cause}. Give a Hugging Face name or a folder.") from error
     # Training would move only the tokens that it meets, away from those that it does not.
     network.get_input_embeddings().requires_grad_(False)
+    check_lookups(network)
     return tokenizer, network
-
-
-def _has_bfloat16(on_cpu: bool) -> bool:
-    """Whether the device computes in bfloat16 itself. Where that is emulated, float32 is faster."""
-    if on_cpu:
-        return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def _is_dropout(key: str, value: Any) -> bool:
     return isinstance(value, float) and ("dropout" in key or key.endswith("pdrop"))
 
 
-def _loss(outputs: Any, labels: torch.Tensor, **_: Any) -> torch.Tensor:
-    targets = labels.clamp(SMOOTHING, 1 - SMOOTHING)
-    return torch.nn.functional.binary_cross_entropy_with_logits(outputs["logits"][:, 0].float(), targets)
+def _loss(raw_scores: torch.Tensor, rows: Sequence[Example]) -> torch.Tensor:
+    targets = raw_scores.new_tensor([each.score for each in rows]).clamp(SMOOTHING, 1 - SMOOTHING)
+    return torch.nn.functional.binary_cross_entropy_with_logits(raw_scores, targets)
 
 
 def _batches(examples: Sequence[Example]) -> list[list[Example]]:
