@@ -49,6 +49,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_MAY_HAVE_A_VALUE = {"number", "spelled", "raised", "lowered"}
 _CLOSING_DOLLAR = re.compile(r"(?<=[^\\\s\d])\$(?!\d)|\$[^\s$]*\d\$(?!\d)|\d\$(?!\d)|\$\$")
 _EMOJI = re.compile("[\u2705-\u2714\U0001f300-\U0001faff]")
 
@@ -98,6 +99,12 @@ def trimmed(tokens: Tokens) -> Tokens:
 def tokenize(text: str) -> Tokens:
     """The tokens of `text`, in time linear in its length."""
     return _tokenize_short(text) if len(text) < 200 else _tokenize(text)
+
+
+def number_tokens(text: str) -> list[Token]:
+    """The tokens of `text` that have a value, without the work of making the others."""
+    matches = [match for match in _TOKEN.finditer(text) if match.lastgroup in _MAY_HAVE_A_VALUE]
+    return [token for match in matches for token in _read(match, spaced=False) if token.value is not None]
 
 
 def _tokenize(text: str) -> Tokens:

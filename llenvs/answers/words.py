@@ -5,6 +5,8 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from importlib.resources import files
+from itertools import groupby
+from operator import itemgetter
 
 _DATA = tomllib.loads(files(__package__).joinpath("words.toml").read_text(encoding="utf-8"))
 
@@ -19,9 +21,17 @@ def _inflected(verbs: Iterable[str]) -> list[str]:
 
 def any_of(entries: Iterable[str]) -> str:
     """A pattern for any of `entries` as a whole word. Scripts that put no spaces between words need no boundary."""
-    alternatives = "|".join(map(re.escape, sorted(entries, key=len, reverse=True)))
     letter = r"[a-zA-Z\xc0-\u052f]"
-    return rf"(?:(?<!{letter})(?i:{alternatives})(?!(?<={letter}){letter}))"
+    return rf"(?:(?<!{letter})(?i:{_trie(sorted(set(entries)))})(?!(?<={letter}){letter}))"
+
+
+def _trie(entries: list[str]) -> str:
+    """A pattern for sorted `entries` that prefers the longest. It tries each shared beginning only once."""
+    if len(entries) == 1:
+        return re.escape(entries[0])
+    groups = groupby(filter(None, entries), key=itemgetter(0))
+    branches = [re.escape(first) + _trie([entry[1:] for entry in group]) for first, group in groups]
+    return f"(?:{'|'.join(branches)}){'?' * ('' in entries)}"
 
 
 def unaccented(word: str) -> str:

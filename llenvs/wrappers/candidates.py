@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -13,15 +13,16 @@ from llenvs.answers import final_answer, is_checkable, reference_answer, words
 from llenvs.answers.comparison import is_numeric
 from llenvs.answers.numbers import LOCAL, local_to_plain
 from llenvs.answers.question import read_question
-from llenvs.answers.tokens import Token, Tokens, shape, tokenize, trimmed, written
+from llenvs.answers.tokens import Token, Tokens, number_tokens, shape, tokenize, trimmed, written
 from llenvs.answers.values import Choice, Collection, Constant, parse
 from llenvs.text import as_python
-from llenvs.wrappers.number_passages import passages_that_may_give, passages_with_numbers
+from llenvs.wrappers.number_passages import Number, passages_that_may_give, passages_with_numbers
 
 _COMMON = frozenset(words.LISTS["common"])
 _NO_VALUE = re.compile(r"(?i:one)(?<!is one)(?<!be one)(?<!for one)(?<!ly one) [a-z]|[Nn]o (?!here\b|is\b|or\b)[a-z]")
 _SIGN = re.compile(rf"(?:(?<![\w)])[-−]|{words.any_of(words.LISTS['signs'])} )\Z")
 _NTH_OPTION = re.compile(r"(?:first|second|third|fourth|fifth|last) (?:option|choice)\b", re.I)
+_PERCENT, _SIDES = re.compile(r" ?(?:\\?%|per ?cent)"), re.compile(r"(\d+)/(\d+)")
 _THOUSANDS = re.compile(r"\b(\d{1,9}(?:\.\d{1,3})?)[kK]\b")
 _OR = re.compile(words.any_of(words.ROLES["o"]))
 _ALTERNATIVES = re.compile(r"[^,.]{0,2}(?:,[^,.]{1,3}){0,20},?o[^,.]{1,3}")
@@ -32,9 +33,9 @@ class Mention(NamedTuple):
     end: int
     kind: str
     """One of number, side (of a fraction), letter, truth, word, or other for punctuation and common words."""
-    value: Fraction | str
+    value: Number | str
     """Equal for two spellings of one thing. A number has no sign, since its size alone gives an answer away."""
-    precision: Fraction = Fraction()
+    precision: Number = 0
     """What the last digit of a decimal counts."""
 
 
@@ -43,18 +44,21 @@ def find_mentions(text: str) -> list[Mention]:
     return _mentions(text, tokenize(text))
 
 
-def find_numbers(text: str) -> list[Mention]:
-    """The numbers and the sides of fractions among `find_mentions`, found without reading the words between them."""
+def find_numbers(text: str, unwanted: Container[int] = ()) -> list[Mention]:
+    """The numbers and the sides of fractions among `find_mentions`, found without reading the words between them.
+
+    Those that start at an `unwanted` position may be left out.
+    """
     return [
-        mention._replace(start=offset + mention.start, end=offset + mention.end)
-        for offset, passage in passages_with_numbers(text)
-        for mention in _numbers_in(passage)
+        Mention(offset + start, offset + end, kind, value, precision)
+        for offset, passage in passages_with_numbers(text, unwanted)
+        for start, end, kind, value, precision in _numbers_in(passage)
     ]
 
 
 def written_in(drafts: Sequence[str], mentions: Sequence[Mention]) -> list[Mention]:
     """Those of `mentions` whose value is in a draft. A draft is read only where such a number could be."""
-    numbers = {(each.value, each.precision) for each in mentions if isinstance(each.value, Fraction)}
+    numbers = {(each.value, each.precision) for each in mentions if not isinstance(each.value, str)}
     if any(isinstance(mention.value, str) for mention in mentions):
         found = Values(mention for draft in drafts for mention in find_mentions(draft))
     else:
@@ -64,7 +68,7 @@ def written_in(drafts: Sequence[str], mentions: Sequence[Mention]) -> list[Menti
 
 
 def _numbers_in(text: str) -> list[Mention]:
-    return _mentions(text, [token for token in tokenize(text) if token.value is not None])
+    return _mentions(text, number_tokens(text))
 
 
 def _mentions(text: str, tokens: Iterable[Token]) -> list[Mention]:
@@ -81,12 +85,13 @@ def _read(token: Token, text: str) -> Iterator[Mention]:
     if token.value is not None:
         sign = _SIGN.search(text, max(0, token.start - 10), token.start)
         span = (sign.start() if sign else token.start, token.end)
-        precision = Fraction(1, 10 ** len(token.text.partition(".")[2])) if "." in token.text else Fraction()
-        yield Mention(*span, "number", abs(token.value), precision)
-        if re.match(r" ?(?:\\?%|per ?cent)", text[token.end : token.end + 9]):
-            yield Mention(*span, "number", abs(token.value) / 100, (precision or Fraction(1)) / 100)
-        if sides := re.fullmatch(r"(\d+)/(\d+)", token.text):
-            yield from (Mention(*span, "side", Fraction(side)) for side in sides.groups())
+        size = abs(token.value.numerator if token.value.denominator == 1 else token.value)
+        precision = Fraction(1, 10 ** len(token.text.partition(".")[2])) if "." in token.text else 0
+        yield Mention(*span, "number", size, precision)
+        if _PERCENT.match(text, token.end):
+            yield Mention(*span, "number", Fraction(size, 100), Fraction(precision or 1, 100))
+        if sides := _SIDES.fullmatch(token.text):
+            yield from (Mention(*span, "side", int(side)) for side in sides.groups())
     elif (token.kind == "x" and "a" <= word <= "j") or _NTH_OPTION.match(text, token.start):
         yield Mention(*span, "letter", word.upper())
     elif word in words.TRUTHS:
@@ -189,7 +194,9 @@ def alternatives(text: str) -> list[str]:
 
 def _texts(reference: Any) -> Iterator[str]:
     reference = as_python(reference)
-    if isinstance(reference, Mapping | list | tuple | set | frozenset):
+    if isinstance(reference, str):
+        yield str(reference)
+    elif isinstance(reference, Mapping | list | tuple | set | frozenset):
         for part in reference.values() if isinstance(reference, Mapping) else reference:
             yield from _texts(part)
     elif reference is not None:

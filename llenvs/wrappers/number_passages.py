@@ -5,12 +5,14 @@ Each rule here may keep too much, since the passages are then read in full. None
 
 import re
 from bisect import bisect
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from fractions import Fraction
 from itertools import accumulate, islice
 
 from llenvs.answers import words
 
+Number = int | Fraction
+"""A whole number is an int where that is easy, since it is many times faster to compare and to hash."""
 Span = tuple[int, int]
 Passages = list[tuple[int, str]]
 """The start and the text of each passage."""
@@ -23,21 +25,22 @@ _FEW_NUMBERS = 4
 
 _SYMBOL = re.compile(r"[¼-¾⅐-⅞²³¹⁰-₉⁄万亿]|[^\D0-9]")
 # These are matched in lower-case ASCII, where a question mark stands for any other character.
-_COUNT = "|".join(words.COUNTS)
-_FACTOR = "|".join(word for word in (*words.SCALES, *words.PARTS) if word.isascii())
+_COUNT = words.any_of(words.COUNTS)
+_FACTOR = words.any_of(word + ending for word in (*words.SCALES, *words.PARTS) for ending in ("", "s"))
 _DIGITS = re.compile(r"\d+")
-_WORD = re.compile(rf"(?:(?P<count>{_COUNT})(?![ -](?:{_COUNT}))|{_COUNT}|(?:{_FACTOR})s?)(?![a-z])")
+_WORD = re.compile(rf"(?<![a-z])(?:(?P<count>{_COUNT})(?![ -]{_COUNT})|{_COUNT}|{_FACTOR})")
 _FRACTION = re.compile(r"/|frac(?:\{(?P<top>\d{1,9})\}\{(?P<bottom>\d{1,9})\})?|\\overline|\\bar")
 _PLAIN_FRACTION = re.compile(r"(?<![\d.,}?])(?<![!}] )(?P<top>\d{1,9})/(?P<bottom>\d{1,9})(?![.,]?\d|[\\{?])")
 
 
-def passages_with_numbers(text: str) -> Passages:
+def passages_with_numbers(text: str, unwanted: Container[int] = ()) -> Passages:
+    """The passages with a number, apart from digits that start at an `unwanted` position."""
     folded = _folded(text)
-    spans = [match.span() for pattern in (_DIGITS, _WORD) for match in pattern.finditer(folded)]
-    return _passages(text, spans)
+    spans = [match.span() for match in _DIGITS.finditer(folded) if match.start() not in unwanted]
+    return _passages(text, spans + [match.span() for match in _WORD.finditer(folded)])
 
 
-def passages_that_may_give(text: str, numbers: Collection[tuple[Fraction, Fraction]]) -> Passages:
+def passages_that_may_give(text: str, numbers: Collection[tuple[Number, Number]]) -> Passages:
     """The passages that may give one of `numbers`. Each has a precision, within which a value counts as the same."""
     if any(
         max(value.numerator, value.denominator, precision.denominator) > _LARGEST or value < 2 * precision
@@ -59,7 +62,7 @@ def passages_that_may_give(text: str, numbers: Collection[tuple[Fraction, Fracti
     return _passages(text, spans)
 
 
-def _digit_patterns(numbers: Collection[tuple[Fraction, Fraction]]) -> Iterator[str]:
+def _digit_patterns(numbers: Collection[tuple[Number, Number]]) -> Iterator[str]:
     """For each number, the significant digits that any spelling of it without words or a fraction has."""
     for value, precision in numbers:
         if precision:
@@ -89,7 +92,7 @@ def _folded(text: str) -> str:
 def _passages(text: str, spans: list[Span]) -> Passages:
     """The words around each span and each number that is written as a symbol, joined where they meet."""
     spans = spans if text.isascii() else spans + [match.span() for match in _SYMBOL.finditer(text)]
-    starts = [0, *accumulate(len(word) + 1 for word in text.split(" "))] if spans else []
+    starts = [0, *accumulate([len(word) + 1 for word in text.split(" ")])] if spans else []
     ranges: list[list[int]] = []
     for start, end in sorted(spans):
         first, stop = max(bisect(starts, start) - 1 - _CONTEXT, 0), min(bisect(starts, end) + _CONTEXT, len(starts) - 1)

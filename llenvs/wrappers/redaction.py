@@ -127,11 +127,13 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     text, drafts = visible(feedback), [visible(draft) for draft in drafts]
     candidates = Candidates(reference, visible(task), drafts)
     statements = [match.span("answer") for match in _STATEMENT.finditer(text)]
-    stated, harmless = _positions(statements), _positions(match.span() for match in _NO_ANSWER.finditer(text))
+    stated = _positions(statements)
+    labels = (match.span() for match in _NO_ANSWER.finditer(text) if not _CONFIRMED.match(text, match.end()))
+    harmless = _positions(labels) - stated
     masked = _quotations(text, candidates.long_texts, drafts)
     masked += statements if "word" in candidates.kinds or candidates.long_texts else []
     mentions = []
-    for mention in find_numbers(text) if candidates.are_numbers else find_mentions(text):
+    for mention in find_numbers(text, harmless) if candidates.are_numbers else find_mentions(text):
         if mention.kind in candidates.kinds or candidates.is_secret(mention) or mention in candidates.guessed:
             if mention.start in stated or _CONFIRMED.match(text, mention.end):
                 masked.append(mention[:2])
