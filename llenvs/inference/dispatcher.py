@@ -26,6 +26,7 @@ from llenvs.inference.hedging import Hedger
 from llenvs.inference.limiter import Lane, Pace
 from llenvs.inference.types import Completion, Request, SamplingParams
 from llenvs.runtime.backoff import backoff, random_share
+from llenvs.runtime.bridge import next_turn
 from llenvs.runtime.context import CallContext
 
 DEFAULT_TIMEOUT = 600.0
@@ -123,7 +124,10 @@ class Dispatcher:
         try:
             while True:
                 try:
-                    return await self._attempt(call, self._hedger)
+                    await next_turn()
+                    reply = await self._attempt(call, self._hedger)
+                    await next_turn()
+                    return reply
                 except TransientError as error:
                     await self._wait_to_retry(call, error)
         finally:

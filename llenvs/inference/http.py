@@ -4,6 +4,7 @@ aiohttp's connector supplies the pool, DNS, TLS and proxy tunnels, and its proto
 Its `ClientSession` is left out: it prepares the same URL and headers anew for every call, which triples the cost.
 """
 
+import asyncio
 import errno
 import os
 import ssl
@@ -40,6 +41,11 @@ class Body:
     def __init__(self, content: bytes) -> None:
         self.content = content
 
+    def send(self, transport: asyncio.Transport, head: bytes) -> None:
+        if not transport.is_closing():
+            transport.write(b"%b%d\r\n\r\n%b" % (head, len(self.content), self.content))
+            self.sent = True
+
 
 class Route:
     """One URL with its headers, proxy and certificates, all worked out once."""
@@ -68,8 +74,8 @@ class Route:
             assert protocol is not None and protocol.transport is not None
             try:
                 protocol.set_response_params(read_until_eof=True, skip_payload=method == "HEAD")
-                protocol.transport.write(b"%b%d\r\n\r\n%b" % (prepared.head, len(body.content), body.content))
-                body.sent = True
+                # Requests are written together, for the reason that `next_turn` gives.
+                prepared.loop.call_soon(body.send, protocol.transport, prepared.head)
                 status, headers, content = await self._read(protocol)
             except BaseException:
                 protocol.abort()  # The server then stops working on the request.
@@ -85,7 +91,8 @@ class Route:
         return await self._redirected(headers["Location"], redirects).request(method, body, redirects - 1)
 
     def _prepare(self, method: str) -> "_PreparedRequest":
-        request = _PreparedRequest(method, self._url, headers=self.headers, proxy=self._proxy, ssl=self._ssl)
+        loop = asyncio.get_running_loop()
+        request = _PreparedRequest(method, self._url, headers=self.headers, proxy=self._proxy, ssl=self._ssl, loop=loop)
         return self._prepared.get().setdefault(method, request)
 
     async def _read(self, protocol: ResponseHandler) -> Reply:

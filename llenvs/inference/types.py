@@ -9,7 +9,7 @@ from llenvs.text import to_json
 from llenvs.turns import Message, ToolCall, message_text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # With slots, writing it into each cache key would take three times as long.
 class SamplingParams:
     """A value of None is left out of the request. `extra_body` is merged into it last.
 

@@ -7,7 +7,8 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -22,7 +23,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 WAVE = 64
-QUIET_TURNS = 6  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
+QUIET_TURNS = 9  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
 
 
 class _Background:
@@ -30,7 +31,8 @@ class _Background:
         self.loop = asyncio.new_event_loop()
         self.locals: dict[Callable[[], Any], Any] = {}
         self.closers: list[Callable[[], Awaitable[object]]] = []
-        threading.Thread(target=self._run, name="llenvs", daemon=True).start()
+        self.thread = threading.Thread(target=self._run, name="llenvs", daemon=True)
+        self.thread.start()
 
     def _run(self) -> None:
         while True:  # A reward's sys.exit() ends run_forever. It goes on to the caller only if the loop does too.
@@ -102,10 +104,20 @@ def at_exit(closer: Callable[[], Awaitable[object]]) -> None:
 
 def on_loop(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
     """Make `work` run on the background loop, whichever loop awaits it."""
-    loop = _background().loop
-    if asyncio.get_running_loop() is loop:
+    background = _background()
+    if threading.get_ident() == background.thread.ident:  # In Python 3.11, asking for the loop is a system call.
         return work
-    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, background.loop))
+
+
+@types.coroutine
+def next_turn() -> Generator[None, None, None]:
+    """Let the other ready tasks run first. Await it between the stages of work that many tasks do.
+
+    They then take each stage one after another, while its code is still in the processor's caches. Under load that
+    saves a quarter of the time, and without load it costs microseconds.
+    """
+    yield
 
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
@@ -175,6 +187,8 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
     Workers are added in waves, whenever all the others are waiting. So the first calls are on the wire while the rest
     are prepared, and a fast server is kept busy by a few tasks.
     """
+    if len(items) == 1:
+        return [await function(items[0])]
     results: list[Any] = [None] * len(items)
     remaining, started = enumerate(items), 0
 

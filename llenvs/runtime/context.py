@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from queue import SimpleQueue
@@ -60,4 +60,6 @@ def batch_context(seconds: float | None = None, **changes: Any) -> AbstractConte
     """Begin a batch, whose judgments fail after `seconds`. An enclosing batch keeps its start and earlier deadline."""
     outer, now = current_context(), time.monotonic()
     deadline = min(outer.deadline, now + (seconds or math.inf))
+    if outer.started and deadline == outer.deadline and not changes:
+        return nullcontext(outer)
     return call_context(started=outer.started or now, deadline=deadline, **changes)

@@ -22,6 +22,7 @@ from llenvs.integrations.server.direct import Direct, Endpoint
 from llenvs.integrations.server.guard import OPENRLHF, Guard, problem
 from llenvs.integrations.server.openenv import OpenEnv
 from llenvs.integrations.server.service import Item, Service
+from llenvs.runtime.bridge import next_turn
 from llenvs.text import to_json
 from llenvs.wrappers import shown_feedback
 
@@ -135,6 +136,7 @@ async def _feedback(rows: Sequence[Scored]) -> list[list[str]]:
         return [shown_feedback(bundle, state, [action.text]) for (state, action, _), bundle, _ in rows]
 
     size = sum(len(action.text) + len(state.observation.prompt) + 1000 for (state, action, _), *_ in rows)
+    await next_turn()
     return redact() if size < _CHARACTERS_REDACTED_ON_THE_LOOP else await asyncio.to_thread(redact)
 
 

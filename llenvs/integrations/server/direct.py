@@ -9,7 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from llenvs.errors import InputError
-from llenvs.text import to_json
+from llenvs.runtime.bridge import next_turn
+from llenvs.text import to_json_bytes
 
 _JSON = (b"application/json", b"application/json; charset=utf-8")
 
@@ -44,10 +45,12 @@ class Direct:
 
             return await self._app(scope, receive_again, send)
         scope["route"] = endpoint
+        await next_turn()
         try:
-            body = to_json(await endpoint.answer(request, receive)).encode()
+            body = to_json_bytes(await endpoint.answer(request, receive))
         except InputError as error:
             raise HTTPException(422, str(error)) from None
         headers = [(b"content-length", b"%d" % len(body)), (b"content-type", _JSON[0])]
+        await next_turn()
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": body})

@@ -18,7 +18,7 @@ from llenvs.errors import InputError
 from llenvs.integrations.rewarder import Rewarder, Row, Scored
 from llenvs.integrations.server.groups import Groups, Member, is_labelled
 from llenvs.integrations.server.metrics import Metrics
-from llenvs.runtime.bridge import gather
+from llenvs.runtime.bridge import gather, next_turn
 from llenvs.runtime.context import batch_context
 from llenvs.runtime.warnings import LimitedWarning
 
@@ -65,6 +65,7 @@ class Service:
         try:
             transitions = await self.rewarder.atransitions([item.row for item in items])
             if not any(sizes):
+                await next_turn()
                 return await self._score_together(transitions, due)
             sizes = _without_whole_groups(transitions, sizes)
             rows = list(zip(transitions, sizes, items, strict=True))
@@ -106,7 +107,9 @@ class Service:
     async def _score_together(self, transitions: Sequence[Transition], due: float) -> list[Scored]:
         try:
             with batch_context(max(due - time.monotonic(), 1e-6)):
-                return self.rewarder.fill(transitions, await self.rewarder.ascore_transitions(transitions))
+                bundles = await self.rewarder.ascore_transitions(transitions)
+            await next_turn()
+            return self.rewarder.fill(transitions, bundles)
         except InputError as error:  # A reward's message may quote the reference.
             self._report(f"A request cannot be scored. {error}", logging.ERROR)
             fix = "It may lack a reference, or a column that the template names. The server's output says which."
