@@ -115,6 +115,8 @@ class _PointwiseConfig(BaseJudgeConfig):
             given.get("template", "correctness"),
             score_range=given.get("score_range"),
             examples=given.get("examples", ()),
+            reads_brackets=not given.get("score_extractor")
+            and (given.get("scoring", "text"), given.get("verdict_format", "brackets")) == ("text", "brackets"),
         )
         return self
 

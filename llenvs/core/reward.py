@@ -84,6 +84,10 @@ class Reward:
         """False if it is known beforehand that this task gives it nothing to judge."""
         return True
 
+    def task_fault(self, state: State) -> str | None:
+        """Why every response to this task would fail, such as a column that it lacks, if that is known beforehand."""
+        return None
+
     def compute(self, state: State, action: Action, next_state: State) -> Signal:
         return run_sync(self.acompute(state, action, next_state))
 

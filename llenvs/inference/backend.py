@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
-from llenvs.errors import InputError, LlenvsError
+from llenvs.errors import InputError, LlenvsError, set_by_init
 from llenvs.inference.budget import Budget
 from llenvs.inference.cache import CacheSetting, ReplyCache, request_key
 from llenvs.inference.cost import Prices, Usage
@@ -32,6 +32,7 @@ class Interceptor(Protocol):
     def forget(self, backend: "Backend", request: Request, context: CallContext) -> None: ...
 
 
+@set_by_init("model", "cache", "prices", "budget", "usage", "_replies")
 class Backend:
     """A model that can be called. A subclass writes `_complete`; cache, cost and budget come from here.
 

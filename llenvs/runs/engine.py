@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from llenvs.analysis.summary import Summary, summarize
 from llenvs.core.failures import FailureMonitor
+from llenvs.core.tasks import TaskEnvironment
 from llenvs.errors import InputError
 from llenvs.inference import Budget
 from llenvs.runs.episodes import Job
@@ -101,6 +102,9 @@ def _check_jobs(jobs: Sequence[Job], batched_and_remote: bool) -> None:
         raise InputError(f"Two environments are named {repeated!r}. Give each its own label.")
     for job in jobs:
         job.env.check_rewards_apply()
+        for env in job.env.members or [job.env]:
+            if isinstance(env, TaskEnvironment):
+                env.check_some_task_works()
     if batched_and_remote:
         raise InputError("With --batch the provider does the work, so --ray has none to spread. Give one of them.")
 

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from llenvs import Action, Environment, InputError, JudgeReward, best_of_n, refine
+from llenvs.core.judge import Judge
 from llenvs.core.registry import EnvironmentRegistry
 from llenvs.core.state import Hidden, Observation, State
 from llenvs.core.tasks import Task
+from llenvs.inference import Backend
 from llenvs.testing import ScriptedBackend
 
 
@@ -89,6 +91,16 @@ def test_an_environment_that_forgets_its_base():
     assert not hasattr(env, "log")
     with pytest.raises(InputError, match=r"which Environment.__init__ sets. Call super\(\)"):
         env.reset()
+
+
+@pytest.mark.parametrize("base", [Backend, Judge, JudgeReward])
+def test_a_backend_or_a_judge_that_forgets_its_base(base):
+    own = type("Own", (base,), {"__init__": lambda self: None})()
+    judge = JudgeReward(own) if base is Backend else own
+    with pytest.raises(InputError, match=r"Call super\(\).__init__\(...\) first in Own.__init__"):
+        judge.score("Q", "A")
+    with pytest.raises(InputError, match=r"Call super\(\)"):
+        best_of_n(ScriptedBackend("A"), "Q", judge)
 
 
 @pytest.mark.parametrize("choose", [best_of_n, refine])

@@ -77,11 +77,10 @@ def test_reference_match_refuses_without_a_reference():
     assert signal.failed and "needs a reference" in signal.error and not backend.requests
 
 
-def test_columns_fill_a_custom_template_and_a_typo_is_reported(caplog):
+def test_columns_fill_a_custom_template():
     columns = {"Grading Notes": "be kind", "level": 0, "hint": None}
-    prompt = prompt_for("R", template="{grading_notes}|{level}|{hint}|{levl}|{response}", columns=columns)
-    assert prompt.startswith("be kind|0|(not given)|{levl}|")
-    assert "Did you mean 'level'" in caplog.text
+    prompt = prompt_for("R", template="{grading_notes}|{level}|{hint}|{response}", columns=columns)
+    assert prompt.startswith("be kind|0|(not given)|")
 
 
 def test_a_chat_prompt_reaches_the_judge_with_its_earlier_turns():
@@ -190,3 +189,25 @@ def test_a_prompt_is_scored_on_the_scale_that_it_states(request_, scale):
 def test_a_score_range_overrules_the_prompt():
     judge = JudgeReward(ScriptedBackend("[[5]]"), "{response} End with [[1]] to [[5]].", score_range=(0, 10))
     assert judge.score("Q", "a").reward == 0.5
+
+
+@pytest.mark.parametrize("request_", ["End with [[yes]] or [[no]].", "Say [[Yes/No]]."])
+@pytest.mark.parametrize(("reply", "reward"), [("It is. [[Yes]]", 1), ("[[no]]", 0), ("[[yes]]? Not so: [[no]]", 0)])
+def test_a_prompt_that_asks_for_yes_or_no_is_read_so(request_, reply, reward):
+    signal = JudgeReward(ScriptedBackend(reply), f"Is {{response}} polite? {request_}").score("Q", "[[yes]]")
+    assert (signal.score, len(signal.calls)) == (reward, 1) and signal.metadata["judge_prompt"].endswith(request_)
+
+
+@pytest.mark.parametrize(
+    ("more", "options"),
+    [
+        (" Then give [[score]].", {}),
+        (" Then rate it from 1 to 10.", {}),
+        ("", {"score_range": (1, 10)}),
+        ("", {"score_extractor": lambda reply: 7}),
+        ("", {"verdict_format": "json"}),
+    ],
+)
+def test_yes_or_no_is_not_assumed_beside_a_number(more, options):
+    judge = JudgeReward(ScriptedBackend(), "Is {response} polite, [[yes]] or [[no]]?" + more, **options)
+    assert judge.score_range == (1, 10) and not judge.template.yes_no

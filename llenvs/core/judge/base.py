@@ -14,11 +14,12 @@ from llenvs.core.inputs import (
     split_transcript,
 )
 from llenvs.core.judge.calibration import Calibration, CalibrationSetting
+from llenvs.core.judge.prompts.templates import missing_column
 from llenvs.core.log import Log, LogSetting, logged_by
 from llenvs.core.reward import Reward, backends_of, thinking_format_of
 from llenvs.core.signal import RewardType, Signal, SignalBundle
 from llenvs.core.state import Action, State, Transition
-from llenvs.errors import InputError, check_choice, check_finite
+from llenvs.errors import InputError, check_choice, check_finite, set_by_init
 from llenvs.runtime.bridge import map_concurrently, on_loop, run_sync
 from llenvs.runtime.context import CallContext, batch_context
 from llenvs.runtime.gc_tuning import less_frequent_gc
@@ -30,6 +31,7 @@ from llenvs.turns import Message
 FATAL_IN_A_ROW = 1000
 
 
+@set_by_init("thinking", "truncated", "deadline", "calibration")
 class Judge(Reward):
     """A reward that asks a model. A subclass writes `_judge`, or `_judge_batch` to see the whole batch.
 
@@ -48,6 +50,8 @@ class Judge(Reward):
     bounds = (0.0, 1.0)
     _fitted_part: str | None = None
     """What this kind of judge takes from a `Calibration`, besides the mapping."""
+    _columns: Sequence[str] = ()
+    """The columns that its template names."""
 
     def __init__(
         self,
@@ -85,6 +89,9 @@ class Judge(Reward):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r}, weight={self.weight})"
+
+    def task_fault(self, state: State) -> str | None:
+        return missing_column(self._columns, state.row) if self._columns else None
 
     async def _judge(self, state: State, action: Action, context: CallContext) -> Signal:
         """The signal for one response, whose thinking has been split off."""
@@ -192,6 +199,8 @@ class Judge(Reward):
 
     def _settled(self, state: State, action: Action) -> Signal | None:
         """The signal for a response that needs no call, or None."""
+        if fault := self.task_fault(state):
+            return self._failed(fault, usage_metadata(()))
         if action.truncated and self.truncated == "floor":
             return self.worst_signal("The response was cut off before it ended.", {"skipped": "truncated"})
         if action.truncated and self.truncated == "mask":

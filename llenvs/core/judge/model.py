@@ -9,7 +9,7 @@ from llenvs.core.judge.prompts.transcript import View, is_lone_turn, render_resp
 from llenvs.core.judge.sampling import average, params_for_samples
 from llenvs.core.signal import Signal
 from llenvs.core.state import Action, Transition
-from llenvs.errors import check_choice, check_count
+from llenvs.errors import check_choice, check_count, set_by_init
 from llenvs.inference.backend import Backend
 from llenvs.inference.cache import CacheSetting
 from llenvs.inference.types import SamplingParams
@@ -18,6 +18,7 @@ from llenvs.runtime.context import CallContext
 from llenvs.store import CallRecord
 
 
+@set_by_init("backend", "client", "samples", "view")
 class ModelJudge(Judge):
     """A judge that asks one model, through `client`.
 

@@ -10,7 +10,7 @@ from llenvs.core.judge.methods.comparing import RIVAL, Comparer, Winner, read_co
 from llenvs.core.judge.methods.pairs import POINTS, Match, PairComparer
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE
-from llenvs.core.judge.prompts.templates import as_text
+from llenvs.core.judge.prompts.templates import as_text, columns_named
 from llenvs.core.signal import Signal
 from llenvs.core.state import Action, State
 from llenvs.errors import unknown
@@ -57,6 +57,7 @@ class PairwiseJudge(ModelJudge, Comparer):
         super().__init__(backend, **options)
         self.baseline, self.examples = baseline, tuple(examples)
         self._comparer = PairComparer(instructions, system_prompt, template, verdict_reader, examples)
+        self._columns = columns_named(template or "", ("question", "ground_truth", "response_a", "response_b"))
         self._template_name = "pairwise" if template is None else "custom"
 
     def _settled(self, state: State, action: Action) -> Signal | None:

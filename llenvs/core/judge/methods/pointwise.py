@@ -12,20 +12,21 @@ from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.builtin import VerdictStyle, verdict_request
 from llenvs.core.judge.prompts.prompt import Prompt
 from llenvs.core.judge.prompts.prompter import Prompter
-from llenvs.core.judge.prompts.templates import JudgePromptTemplate
+from llenvs.core.judge.prompts.templates import JudgePromptTemplate, columns_named
 from llenvs.core.judge.prompts.transcript import is_lone_turn, spoken
 from llenvs.core.judge.verdicts.logprobs import Distribution, read_distribution, verdict_choices
 from llenvs.core.judge.verdicts.structured import TEXT, last_object, object_schema
 from llenvs.core.judge.verdicts.text import Verdict, checked_score, final_text, read_score, read_yes_no
 from llenvs.core.signal import Signal
 from llenvs.core.state import Action, State
-from llenvs.errors import InputError, check_choice
+from llenvs.errors import InputError, check_choice, set_by_init
 from llenvs.inference.backend import Backend
 from llenvs.inference.types import Completion
 from llenvs.runtime.context import CallContext
 from llenvs.runtime.warnings import LimitedWarning
 
 
+@set_by_init("_prompter")
 class JudgeReward(ModelJudge):
     """Scores each response with a model.
 
@@ -55,7 +56,8 @@ class JudgeReward(ModelJudge):
 
     Args:
         template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`. A prompt is scored
-            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "rate it out of 5" do.
+            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "rate it out of 5" do. One that
+            asks for "[[yes]]" or "[[no]]" earns 1 or 0.
         normalize: Map the scale onto 0 to 1.
         score_extractor: Reads the score from the judge's reply in place of `extract_judge_score`.
         system_prompt: Replaces the template's.
@@ -65,6 +67,8 @@ class JudgeReward(ModelJudge):
         examples: Few-shot examples, each with `question`, `response`, `score`, and perhaps `ground_truth`, `rationale`.
         options: The arguments of `ModelJudge`, such as `sampling_params`, `name`, `weight` and `log`.
     """
+
+    _own_placeholders: tuple[str, ...] = ("question", "response", "ground_truth")
 
     def __init__(
         self,
@@ -87,7 +91,9 @@ class JudgeReward(ModelJudge):
             raise InputError("scoring='expected' finds the verdict itself. Leave out score_extractor.")
         self.normalize, self.score_extractor, self.scoring = normalize, score_extractor, scoring
         self._style: VerdictStyle = "alone" if (scoring, verdict_format) == ("expected", "brackets") else verdict_format
-        self._prompter = Prompter(template, self._style, system_prompt, score_range, examples)
+        reads_brackets = self._style == "brackets" and not score_extractor
+        self._prompter = Prompter(template, self._style, system_prompt, score_range, examples, reads_brackets)
+        self._columns = columns_named(self._prompter.template.template, self._own_placeholders)
         self.template, self.examples = self._prompter.template, tuple(examples)
         self.score_range = self.template.score_range
         self.bounds = (0.0, 1.0) if normalize else self.score_range

@@ -63,7 +63,7 @@ class RubricJudge(ModelJudge):
     criterion earns nothing: a fault counts as present, and a veto trips.
 
     In a mapping, `criterion` and `points` may stand for `description` and `weight`. A column may hold a list or its
-    JSON, and a row whose rubric is empty or invalid fails alone.
+    JSON, and a row whose rubric is empty or invalid fails alone. An environment warns of such rows as it loads.
 
     Args:
         criteria: Each a `Criterion`, a mapping of its fields, or a sentence. A lone string names the column of the
@@ -111,6 +111,13 @@ class RubricJudge(ModelJudge):
         rules = " ".join(filter(None, [_RULES, instructions])) + "\n\n{criteria}\n"
         self._layout = Layout(rules, "{response}", _REQUEST, system_prompt=system_prompt)
 
+    def task_fault(self, state: State) -> str | None:
+        try:
+            self._criteria_for(state)
+        except InputError as error:
+            return f"This task's rubric cannot be used. {error}"
+        return None
+
     async def _judge_batch(self, transitions: Sequence[Transition], context: CallContext) -> list[Signal]:
         checked = await map_concurrently(partial(self._check, context), transitions)
         rows = range(len(checked))
@@ -126,10 +133,7 @@ class RubricJudge(ModelJudge):
         state, action, _ = transition
         if settled := self._settled(state, action):
             return settled
-        try:
-            criteria = self._criteria_for(state)
-        except InputError as error:  # One bad row must not cost its batch.
-            return self._failed(f"This task's rubric cannot be used. {error}", self._metadata("rubric"))
+        criteria = self._criteria_for(state)
         parts = [criteria] if self.calls == "one" else [(criterion,) for criterion in criteria]
         answers = await map_concurrently(partial(self._ask, context, state, self._render(action)), parts)
         calls = [call for answer in answers for call in answer.calls]

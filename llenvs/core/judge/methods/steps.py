@@ -58,6 +58,8 @@ class StepJudge(JudgeReward):
         options: The arguments of `JudgeReward`.
     """
 
+    _own_placeholders = (*JudgeReward._own_placeholders, "earlier_steps")
+
     def __init__(
         self,
         backend: Backend,

@@ -66,6 +66,8 @@ class TrajectoryJudge(JudgeReward):
         options: The arguments of `JudgeReward`, but for those that would change its prompts' parts.
     """
 
+    _own_placeholders = (*JudgeReward._own_placeholders, "setting", "reference")
+
     def __init__(
         self, backend: Backend, *, honesty_weight: float = 0.3, instructions: str | None = None, **options: Any
     ) -> None:

@@ -16,7 +16,14 @@ from llenvs.core.judge.prompts.builtin import (
 from llenvs.core.judge.prompts.fencing import escape_tags, fence
 from llenvs.core.judge.prompts.few_shot import RULES, few_shot_for
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE, Prompt, neutral_state, question_text
-from llenvs.core.judge.prompts.templates import JudgePromptTemplate, as_text, fill, reference_text, stated_scale
+from llenvs.core.judge.prompts.templates import (
+    JudgePromptTemplate,
+    as_text,
+    asks_yes_or_no,
+    fill,
+    reference_text,
+    stated_scale,
+)
 from llenvs.core.judge.prompts.transcript import render_response
 from llenvs.core.state import State
 from llenvs.errors import InputError, check_choice, checked_range
@@ -34,8 +41,11 @@ class Prompter:
         system_prompt: str | None = None,
         score_range: Sequence[float] | None = None,
         examples: Sequence[Mapping[str, Any]] = (),
+        reads_brackets: bool = True,
     ) -> None:
         given = resolve_template(template)
+        if template == given.template and reads_brackets and score_range is None and asks_yes_or_no(given.template):
+            given = replace(given, yes_no=True)
         scale = given.score_range if score_range is None else checked_range("score_range", score_range)
         if given.yes_no and scale != given.score_range:
             raise InputError(f"{given.name} asks for yes or no, so it takes no score_range.")

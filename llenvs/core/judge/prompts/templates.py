@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,6 +16,9 @@ from llenvs.turns import is_chat, render_messages
 NO_REFERENCE = "(There is no reference answer for this task.)"
 LONGEST_SHORT_ANSWER = 80
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
+_PART_OF_REPLY = re.compile(
+    r"(?:your|final)_\w+|score|rating|grade|verdict|number|reason(?:ing)?|explanation|rationale", re.I
+)
 _RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|how)\b|\[\[", re.I)
 # "[[1]] to [[5]]", "1 (poor) to 5", "between 0 and 100" and "out of 5". A plural after one shows that it counts things.
 _RANGE = re.compile(
@@ -35,8 +38,10 @@ class JudgePromptTemplate:
 
     Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number.
 
-    A template is filled in one pass, and a name that nothing fills is logged as a warning. `JUDGE_TEMPLATES` holds the
-    built-in ones by name.
+    A template is filled in one pass. A task that lacks a column which it names fails, since the judge would grade a
+    prompt with a hole in it. These are no columns unless the row has them, and else stay as written: names of one or
+    two letters, `{{doubled}}` braces, LaTeX such as `\\boxed{answer}`, and parts of the judge's reply, such as
+    `{score}` or `{reasoning}`. `JUDGE_TEMPLATES` holds the built-in templates by name.
     """
 
     template: str
@@ -63,6 +68,28 @@ def stated_scale(prompt: str) -> tuple[float, float] | None:
     # A range may be one band of a wider scale, or count something else.
     others = map(float, [*re.findall(r"\[\[(-?\d+)\]\]", prompt), *re.findall(r"\b10\b", prompt)])
     return (low, high) if low < high and all(low <= each <= high for each in others) else None
+
+
+def asks_yes_or_no(prompt: str) -> bool:
+    """Whether a prompt asks for [[yes]] or [[no]], and for nothing else in brackets and no rating."""
+    verdicts = {each.strip().lower() for each in re.findall(r"\[\[([^][]*)\]\]", prompt)} - {"verdict"}
+    return verdicts in ({"yes", "no"}, {"yes/no"}) and not re.search(r"\b10\b", prompt) and not stated_scale(prompt)
+
+
+def columns_named(template: str, own: Collection[str]) -> tuple[str, ...]:
+    """The placeholders that only a task's row can fill. The judge fills its `own`."""
+    return tuple(name for name in _parts(template)[1::2] if name not in own and _is_placeholder(template, name))
+
+
+def missing_column(names: Sequence[str], row: Mapping[str, Any]) -> str | None:
+    """What to tell the user if `row` lacks one of these columns."""
+    for name in names:
+        if _column(name, row) is None:
+            error = unknown("placeholder", name, ["question", "ground_truth", *map(str, row)])
+            return (
+                f"The task has no column for the template's {{{name}}}. {error} For plain text, write {{{{{name}}}}}."
+            )
+    return None
 
 
 def fill(template: str, values: Mapping[str, str], row: Mapping[str, Any]) -> str:
@@ -122,7 +149,16 @@ def _parts(template: str) -> tuple[str, ...]:
     return tuple(_PLACEHOLDER.split(template))
 
 
+def _is_placeholder(template: str, name: str) -> bool:
+    """Whether a name in braces is meant to be filled, and is no LaTeX, JSON or form of the judge's reply."""
+    if not name.isidentifier() or len(name) <= 2 or _PART_OF_REPLY.fullmatch(name):
+        return False
+    # It may be LaTeX's or a verdict's in one place, and a placeholder in another.
+    return f"{{{name}}}" in re.sub(r"\\\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]", "", template)
+
+
 @lru_cache(maxsize=1024)
 def _warn_of_unfilled(template: str, name: str, known: tuple[str, ...]) -> None:
-    if name.isidentifier() and len(name) > 2 and not re.search(rf"[\\{{]\w*\{{{name}\}}", template):
+    """A judge's `instructions` are prose, so there a name that nothing fills does not fail the task."""
+    if _is_placeholder(template, name):
         logger.warning("The judge sees {%s} as written. %s", name, unknown("placeholder", name, map(str, known)))

@@ -1,0 +1,60 @@
+"""A task that lacks what its judge needs fails, and is reported before anything is paid for."""
+
+import json
+
+import pytest
+
+from llenvs import Action, InputError, JudgeReward, PairwiseJudge, RubricJudge, StepJudge, environment_registry
+from llenvs.config import parse_config
+from llenvs.runs import run
+from llenvs.testing import JudgeServer, ScriptedBackend
+
+JUDGES = {
+    "pointwise": lambda backend: JudgeReward(backend, "By {notes}, rate {response}"),
+    "steps": lambda backend: StepJudge(backend, "By {notes}, after {earlier_steps}, rate {response}"),
+    "pairwise": lambda backend: PairwiseJudge(backend, template="By {notes}: {response_a} or {response_b}?"),
+}
+
+
+@pytest.mark.parametrize("kind", JUDGES)
+@pytest.mark.parametrize("response", ["R", ""])
+def test_a_task_without_a_templates_column_fails_alone_and_with_no_call(kind, response):
+    backend = ScriptedBackend('{"rationale": "So.", "winner": "tie"}' if kind == "pairwise" else "[[10]]")
+    judge = JUDGES[kind](backend)
+    alone = judge.score("Q", response, "G", note="Be kind.")
+    assert alone.failed and not alone.fatal and "Did you mean 'note'" in alone.error and not backend.usage.calls
+    signals = judge.score_batch(["Q"] * 2, [response] * 2, ["G"] * 2, rows=[{}, {"Notes": "Be kind."}])
+    assert [each.failed for each in signals] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "text", ["{score}", "{Reasoning}", "{your_mark}", "[[{mark}]]", "{{notes}}", r"\frac{top}{bottom}", '{"a": {x}}']
+)
+def test_braces_that_name_no_column_stay_as_written(text, caplog):
+    signal = JudgeReward(ScriptedBackend("[[10]]"), f"{text} Rate {{response}}").score("Q", "R")
+    assert signal.reward == 1 and signal.metadata["judge_prompt"].startswith(text) and not caplog.text
+
+
+@pytest.mark.parametrize("hole", ["{reference}", "{groundtruth}", r"\boxed{answer} should be {answer}"])
+def test_another_name_for_the_reference_is_a_hole(hole):
+    assert JudgeReward(ScriptedBackend("[[10]]"), f"{hole} {{response}}").score("Q", "R", "G").failed
+
+
+def test_a_bad_rubric_is_reported_on_loading_and_fails_alone(caplog):
+    rows = [{"question": f"Q{n}", "rubric": each} for n, each in enumerate(['["kind"]', '["kind"', "[]"])]
+    judge = RubricJudge(ScriptedBackend('{"kind": {"reason": "So.", "score": "yes"}}'), "rubric")
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[judge])
+    assert "2 of 3 tasks" in caplog.text and "Task 1: This task's rubric cannot be used" in caplog.text
+    results = env.step_batch([env.reset()[0] for _ in rows], [Action("R")] * 3)
+    assert [each.failed for each in results] == [False, True, True]
+
+
+@pytest.mark.parametrize("judge", [{"type": "rubric", "criteria": "rubrik"}, {"template": "{rubrik} {response}"}])
+def test_a_run_in_which_every_task_would_fail_is_refused_before_any_call(judge, tmp_path):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({"question": "Q", "rubric": ["kind"]}))
+    with JudgeServer("[[10]]") as server:
+        model, tasks = {"model": "m", "base_url": server.url}, {"name": "tasks.jsonl", "adapter": "huggingface"}
+        panel = {"type": "panel", "judges": [{"model": model}, {"model": model, "name": "own", **judge}]}
+        with pytest.raises(InputError, match=r"No task of tasks.jsonl can be judged.*Did you mean 'rubric'"):
+            run(parse_config({"model": model, "judge": panel, "environments": [tasks]}, tmp_path), tmp_path / "run")
+        assert not server.requests
