@@ -225,3 +225,15 @@ def test_distilling_again_learns_from_the_teacher_and_not_from_the_old_student(t
     assert (report.trained_on + report.held_out, report.left_out) == (checked, {"judged by a student": 160 - checked})
     written = yaml.safe_load((tmp_path / "s/judge.yaml").read_text())["judge"]
     assert (written["weight"], written["stages"][1]) == (2, teacher)
+
+
+def test_a_members_token_is_not_copied(tmp_path, tiny):
+    remote = {"path": "llenvs:RemoteReward", "args": {"url": "http://127.0.0.1:9", "token": "SECRET"}}
+    own = {
+        "model": {"model": "m", "base_url": "http://127.0.0.1:9/v1"},
+        "inference": {"extra_body": {"auth": "SECRET"}},
+    }
+    config = parse_config({"judge": {"type": "panel", "judges": [remote, own]}})
+    distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", student=tiny, config=config, **QUICK)
+    assert "SECRET" not in (tmp_path / "s/judge.yaml").read_text()
+    assert load_config(tmp_path / "s/judge.yaml").judges[0].stages[1].judges[0].args == {"url": "http://127.0.0.1:9"}

@@ -116,13 +116,9 @@ def _plain(value: Any, defaults: bool = True) -> Any:
         return from_json(to_json(value).encode())
     fields = type(value).model_fields
     given = {key: _plain(each, defaults) for key, each in value.given().items() if not isinstance(each, SecretStr)}
-    passed_on = without_secrets({key: each for key, each in given.items() if key == "options" or key not in fields})
-    own = {
-        key: each
-        for key, each in given.items()
-        if key in fields and (defaults or fields[key].is_required() or each != _plain(fields[key].default, defaults))
-    }
-    return own | {key: each for key, each in passed_on.items() if key in own or key not in fields}
+    optional = () if defaults else [key for key, each in fields.items() if not each.is_required()]
+    unset = {key: _plain(fields[key].default, defaults) for key in optional}
+    return without_secrets({key: each for key, each in given.items() if unset.get(key, ...) != each})
 
 
 def _without_defaults(stored: Any) -> Any:
@@ -132,5 +128,5 @@ def _without_defaults(stored: Any) -> Any:
     if not isinstance(stored, dict) or not {"type", "name"} <= stored.keys():
         return stored
     fields = judge_registry.section(stored["type"]).model_fields
-    defaults = {key: _plain(field.default) for key, field in fields.items() if not field.is_required()}
+    defaults = without_secrets({key: _plain(each.default) for key, each in fields.items() if not each.is_required()})
     return {key: _without_defaults(value) for key, value in stored.items() if defaults.get(key, ...) != value}
