@@ -42,7 +42,8 @@ class Provider:
             if parsed.user or parsed.password or parsed.query:
                 raise InputError("base_url may hold no user, password or query. Use api_key, or client=.")
             if parsed.scheme not in ("http", "https") or not parsed.host:
-                raise InputError(f"base_url must look like http://host:port/path, not {url!r}.")
+                shown = url.rpartition("@")[2].partition("?")[0]  # Without a scheme, a password is not found above.
+                raise InputError(f"base_url must look like http://host:port/path, not {shown!r}.")
         return urls
 
     def key(self, url: str, api_key: str | None, api_key_env: str | None) -> str | None:
