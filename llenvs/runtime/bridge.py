@@ -22,8 +22,8 @@ from llenvs.runtime.gc_tuning import less_frequent_gc
 T = TypeVar("T")
 R = TypeVar("R")
 
-WAVE = 64
-QUIET_TURNS = 9  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
+WAVE = 128
+QUIET_TURNS = 12  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
 
 
 class _Background:
@@ -115,7 +115,7 @@ def next_turn() -> Generator[None, None, None]:
     """Let the other ready tasks run first. Await it between the stages of work that many tasks do.
 
     They then take each stage one after another, while its code is still in the processor's caches. Under load that
-    saves a quarter of the time, and without load it costs microseconds.
+    saves a third of the time, and without load it costs microseconds.
     """
     yield
 

@@ -89,6 +89,7 @@ def test_a_key_stays_out_of_errors_logs_and_reprs(tmp_path, caplog):
         ({"api_key_env": KEY}, "variable named by api_key_env is not set"),
         ({"api_key": "a\nb: c"}, "character"),
         ({"base_url": "localhost:8000"}, "must look like"),
+        ({"base_url": "me:secret@localhost:8000"}, "not 'localhost:8000'"),
         ({"max_concurency": 4}, "Did you mean 'max_concurrency'"),
         ({"max_concurrency": 0.5}, "at least 1"),
         ({"timeout": "8"}, "a number above 0"),

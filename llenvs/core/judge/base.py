@@ -20,7 +20,7 @@ from llenvs.core.reward import Reward, backends_of, thinking_format_of
 from llenvs.core.signal import RewardType, Signal, SignalBundle
 from llenvs.core.state import Action, State, Transition
 from llenvs.errors import InputError, check_choice, check_finite, set_by_init
-from llenvs.runtime.bridge import map_concurrently, on_loop, run_sync
+from llenvs.runtime.bridge import map_concurrently, next_turn, on_loop, run_sync
 from llenvs.runtime.context import CallContext, batch_context
 from llenvs.runtime.gc_tuning import less_frequent_gc
 from llenvs.runtime.warnings import LimitedWarning
@@ -110,6 +110,7 @@ class Judge(Reward):
                 fatal.append(signal)
             else:
                 fatal.clear()
+            await next_turn()
             return signal
 
         return await map_concurrently(judge, transitions)

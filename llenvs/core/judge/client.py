@@ -24,7 +24,7 @@ from llenvs.inference.errors import (
     UnreachableError,
 )
 from llenvs.inference.types import Completion, Request, SamplingParams
-from llenvs.runtime.bridge import PerProcess
+from llenvs.runtime.bridge import PerProcess, next_turn
 from llenvs.runtime.context import CallContext
 from llenvs.store import CallRecord
 from llenvs.thinking import after_thinking
@@ -132,7 +132,9 @@ class VerdictClient:
         if self.cache is not None and context.cache is None:
             context = context._replace(cache=self.cache)
         began = time.monotonic()
+        await next_turn()
         answer = await self._attempt(prompt, format, context, [])
+        await next_turn()
         if control is None or not answer.untested:
             return answer
 
