@@ -107,9 +107,7 @@ class Service:
     async def _score_together(self, transitions: Sequence[Transition], due: float) -> list[Scored]:
         try:
             with batch_context(max(due - time.monotonic(), 1e-6)):
-                bundles = await self.rewarder.ascore_transitions(transitions)
-            await next_turn()
-            return self.rewarder.fill(transitions, bundles)
+                return self.rewarder.fill(transitions, await self.rewarder.ascore_transitions(transitions))
         except InputError as error:  # A reward's message may quote the reference.
             self._report(f"A request cannot be scored. {error}", logging.ERROR)
             fix = "It may lack a reference, or a column that the template names. The server's output says which."
