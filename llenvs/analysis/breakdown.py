@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llenvs.analysis.score_table import ScoreTable, read_scores
-from llenvs.analysis.statistics import Scale, clustered_mean, pass_at_k, scale_of
+from llenvs.analysis.statistics import clustered_mean, pass_at_k
 from llenvs.analysis.tasks import LABELS_OF_STEP, TASK_OF_STEP, stored_labels
 from llenvs.core.labels import slices_of, verdicts
 from llenvs.text import from_json
@@ -64,13 +64,12 @@ class Breakdown:
         self._trainer_steps = rows["step"]
         self._pass_fail = {name for name, own in self.table.signals.items() if name == CHECKER or _is_binary(own)}
         self._total_passes = _is_binary(self.table.totals)
-        self._scales = {name: scale_of(own) for name, own in self.table.signals.items()}
 
     def figures(self, rows: Rows | slice = slice(None)) -> dict[str, Any]:
         """The figures of some rows, under the keys that summary.json has for an environment."""
         table, tasks, groups = self.table, self.tasks[rows], self._groups[rows]
         signals = {
-            name: clustered_mean(own[rows], tasks, self._scales[name])
+            name: clustered_mean(own[rows], tasks)
             | {"pass_at_k": pass_at_k(own[rows], groups) if name in self._pass_fail else {}}
             for name, own in table.signals.items()
         }
@@ -81,7 +80,7 @@ class Breakdown:
         counts = outcome_counts(len(tasks), table.failed[rows].sum(), self.blamed[rows].sum())
         return {
             "episodes": len(tasks),
-            "reward": clustered_mean(table.totals[rows], tasks, self._total_scale) | counts,
+            "reward": clustered_mean(table.totals[rows], tasks) | counts,
             "signals": signals,
             "pass_at_k": passes,
             "truncated_rate": float(self.truncated[rows].mean()) if len(tasks) else None,
@@ -121,16 +120,6 @@ class Breakdown:
                 if (known := (rows := self._places(steps.astype(np.int64))) >= 0).any():
                     found.setdefault(signal, {})[name] = Findings(rows[known], met[known], scores[known])
         return found
-
-    @cached_property
-    def _total_scale(self) -> Scale | None:
-        """What the weights allow if every signal is from 0 to 1. A store keeps no reward's bounds."""
-        if not all(self._scales.values()):
-            return scale_of(self.table.totals)
-        query = """SELECT total(low), total(high) FROM (SELECT min(0, min(weight)) AS low, max(0, max(weight)) AS high
-            FROM signals CROSS JOIN steps ON id = step
-            WHERE environment = ? AND signals.reward IS NOT NULL GROUP BY name)"""
-        return scale_of(self.table.totals, self._db.execute(query, (self._environment,)).fetchone())
 
     def _places(self, steps: Rows) -> Rows:
         """The row of each step, or -1 for one that was written after the table was read."""

@@ -4,14 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Scale: TypeAlias = tuple[float, float]
-
-UNIT = (0.0, 1.0)
 Z = 1.959964
 RESAMPLES, FEWEST_RESAMPLES = 1000, 200
 MOST_WEIGHTS = 20_000_000
@@ -23,11 +20,7 @@ REPORTED_K = (*range(1, 17), 20, 32, 50, 64, 100, 128, 200, 256, 512, 1000, 1024
 
 def wilson_interval(share: float, trials: int) -> tuple[float, float]:
     """Wilson's interval for a share of independent trials."""
-    return _score_interval(share, Z * Z / trials)
-
-
-def _score_interval(share: float, z2: float) -> tuple[float, float]:
-    """The means m from 0 to 1 for which (share - m)^2 <= z2 * m * (1 - m)."""
+    z2 = Z * Z / trials
     centre, half = (share + z2 / 2) / (1 + z2), math.sqrt(z2 * share * (1 - share) + z2 * z2 / 4) / (1 + z2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
@@ -39,37 +32,21 @@ def student_margin(spread: float, clusters: int, count: float) -> float:
     return float(stdtrit(clusters - 1, 0.975)) * math.sqrt(spread * clusters / (clusters - 1)) / count
 
 
-def scale_of(values: NDArray[np.float64], *scales: Scale) -> Scale | None:
-    """The first of `scales`, or else 0 to 1, that holds every value. NaN is no value."""
-    fitting = (each for each in (*scales, UNIT) if not ((values < each[0] - 1e-9) | (values > each[1] + 1e-9)).any())
-    return next((each for each in fitting if each[0] < each[1]), None)
-
-
-def clustered_mean(
-    values: NDArray[np.float64], clusters: NDArray[np.int64], scale: Scale | None = None
-) -> dict[str, Any]:
+def clustered_mean(values: NDArray[np.float64], clusters: NDArray[np.int64]) -> dict[str, Any]:
     """The `mean` of the values that are not NaN, how many are `scored`, and the `interval`. Clusters count from 0.
 
-    The interval is Wilson's for plain counts, and else Student's with clustered errors. For values on a `scale`, it is
-    Wilson's at the effective sample size that gives Student's margin. That stays on the scale, and leans
-    away from its nearer end, where scores pile up and Student's covers the truth too seldom.
+    The interval is Student's with clustered errors, or Wilson's for plain counts.
     """
     values, clusters = values[known := ~np.isnan(values)], clusters[known]
     if not len(values):
         return {"mean": None, "interval": None, "scored": 0}
     mean, units, interval = float(values.mean()), int(np.count_nonzero(np.bincount(clusters))), None
     spread = float((np.bincount(clusters, values - mean) ** 2).sum())
-    scale = UNIT if np.isin(values, UNIT).all() else scale
-    low, high = scale or UNIT
-    share = min(max((mean - low) / (high - low), 0.0), 1.0)
-    if scale and (units == len(values) or spread < 1e-9) and np.isin(values, scale).all():
-        interval = [low + end * (high - low) for end in wilson_interval(share, units)]
+    if (units == len(values) or spread < 1e-9) and ((values == 0) | (values == 1)).all():
+        interval = wilson_interval(mean, units)
     elif units > 1:
         half = student_margin(spread, units, len(values))
-        interval = [mean - half, mean + half]
-        if scale and 0 < share < 1:
-            ends = _score_interval(share, (half / (high - low)) ** 2 / (share * (1 - share)))
-            interval = [low + end * (high - low) for end in ends]
+        interval = mean - half, mean + half
     # Rounded, because the last digits depend on the order in which episodes finished.
     return {
         "mean": round(mean, 10),

@@ -24,8 +24,7 @@ def summarize(path: str | os.PathLike[str]) -> Summary:
     - `episodes` counts those that are stored, and `truncated_rate` is the share whose last response was cut off.
     - `reward` describes the returns: `mean`, `interval`, `scored`, `total`, `failed`, `blamed`, and `failed_share` and
       `blamed_share` of the stored episodes. The 95% interval takes the task as its unit. It is Student's with
-      clustered errors. Where every score is from 0 to 1, it is Wilson's at the effective sample size, and so stays
-      on that scale, or for a total, within what the weights allow.
+      clustered errors, or Wilson's for scores of 0 and 1.
     - `signals` has the same for each signal of the last steps, without those that failed or do not apply. It adds
       `weight`, `blamed_on_response` (which leaves out a panel's members), a sample `error`, `escalated_share` and
       `usage`. A `policy` signal appears only if calls to the policy failed, and those episodes are unscored.

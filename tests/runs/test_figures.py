@@ -15,7 +15,7 @@ from scipy import stats
 from llenvs import Action, InputError, JudgeGate, RubricJudge, environment_registry
 from llenvs.analysis.breakdown import MOST_VALUES, Breakdown
 from llenvs.analysis.score_table import read_scores
-from llenvs.analysis.statistics import UNIT, clustered_mean, paired_p_value
+from llenvs.analysis.statistics import paired_p_value
 from llenvs.analysis.summary import summarize
 from llenvs.answers import AnswerReward
 from llenvs.cli.diff import diff as print_diff
@@ -204,7 +204,7 @@ def test_the_commands_print_the_breakdowns(two_logs, capsys):
     print_summary(summarize(two_logs[1]))
     print_diff(*two_logs)
     printed = " ".join(capsys.readouterr().out.split())
-    for line in ("pass@1 1.000, pass@2 1.000", "[/hard] 1.000 0.510 to 1.000 8/8", "kind 0.500 0.167 to 0.833 8/16"):
+    for line in ("pass@1 1.000, pass@2 1.000", "[/hard] 1.000 0.510 to 1.000 8/8", "kind 0.500 0.053 to 0.947 8/16"):
         assert line in printed
     assert "[/hard] 0.000 1.000 +1.000" in printed and re.search(
         r"All environments: 16 pairs .* 0\.008 8 0 16", printed
@@ -222,39 +222,3 @@ def test_a_refinement_keeps_its_labels_also_when_it_is_judged_again(tmp_path):
     assert means(only(first)["by"]["author"]) == {"a0": (2, 0), "a1": (2, 0)}
     assert means(only(again)["by"]["author"]) == {"a0": (2, 1), "a1": (2, 1)}
     assert only(first)["pass_at_k"] == {"1": 0, "2": 0}
-
-
-def as_written(response):
-    return float(response)
-
-
-def intervals(tmp_path, scores, weights, questions=8):
-    rows = [{"question": f"q{n % questions}", "response": str(score)} for n, score in enumerate(scores)]
-    rewards = [{"path": f"{__name__}:as_written", "name": f"r{n}", "weight": each} for n, each in enumerate(weights)]
-    found = only(score_file(written(tmp_path / "rows.jsonl", rows), parse_config({"rewards": rewards}), tmp_path / "r"))
-    return found["signals"]["r0"], found["reward"]
-
-
-@pytest.mark.parametrize(
-    ("scores", "questions"), [([0.99] * 7 + [0.02], 8), ([0.01] * 7 + [0.9], 8), ([1] * 15 + [0], 4), ([1] * 8, 8)]
-)
-@pytest.mark.parametrize("weights", [[1], [1, 1], [3], [-2], [2, -0.5]])
-def test_an_interval_stays_within_what_the_rewards_can_give(tmp_path, scores, questions, weights):
-    signal, total = intervals(tmp_path, scores, weights, questions)
-    lowest, highest = sum(min(each, 0) for each in weights), sum(max(each, 0) for each in weights)
-    assert 0 <= signal["interval"][0] < signal["mean"] <= signal["interval"][1] <= 1
-    assert lowest <= total["interval"][0] <= total["mean"] <= total["interval"][1] <= highest
-
-
-def test_scores_on_no_known_scale_get_students_interval(tmp_path):
-    scores = [0.5, -3, 7, 2, 0.1]
-    for each in intervals(tmp_path, scores, [1]):
-        assert each["interval"] == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval(), abs=1e-5)
-
-
-@pytest.mark.parametrize(("a", "b", "least"), [(2, 2, 0.94), (0.3, 0.1, 0.89), (0.9, 0.1, 0.8)])
-def test_an_interval_on_a_scale_covers_the_truth_at_least_as_often_as_students(a, b, least):
-    draws, truth = np.random.default_rng(0).beta(a, b, (1000, 8)), a / (a + b)
-    ends = ([clustered_mean(each, np.arange(8), scale)["interval"] for each in draws] for scale in (UNIT, None))
-    on_scale, students = (fmean(low <= truth <= high for low, high in each) for each in ends)
-    assert on_scale >= max(students, least)

@@ -66,9 +66,7 @@ def test_a_run_stores_everything_but_the_key(server, tmp_path):
 
     scores, judge = [step.signals[1].reward for step in steps], only(summary)["signals"]["judge"]
     assert (judge["scored"], judge["total"], judge["mean"]) == (10, 10, pytest.approx(statistics.mean(scores)))
-    mean, margin = judge["mean"], stats.ttest_1samp(scores, 0).confidence_interval().high - judge["mean"]
-    for end in judge["interval"]:  # Student's margin, were the variance to scale as a share's does.
-        assert abs(end - mean) == pytest.approx(margin * math.sqrt(end * (1 - end) / (mean * (1 - mean))), abs=1e-5)
+    assert judge["interval"] == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval(), abs=1e-5)
     assert judge["usage"]["cost"] == pytest.approx(sum(call["cost"] for call in calls))
     right = sum(step.signals[0].reward == 1 for step in steps)
     wilson = stats.binomtest(right, 10).proportion_ci(method="wilson")

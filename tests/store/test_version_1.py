@@ -21,8 +21,7 @@ from llenvs.testing import JudgeServer, ScriptedBackend
 from tests.fixtures import make
 
 EXPECTED = json.loads((make.FOLDER / "expected.json").read_text())
-NEW_KEYS = {"blamed", "blamed_share", "failed_share", "by", "criteria", "pass_at_k", "interval"}
-"""Of a summary: the keys that are new, or that are worked out in another way."""
+NEW_KEYS = {"blamed", "blamed_share", "failed_share", "by", "criteria", "pass_at_k"}
 
 
 @pytest.fixture(autouse=True)
@@ -44,10 +43,6 @@ def server():
 
 def old_keys(value):
     return {k: old_keys(v) for k, v in value.items() if k not in NEW_KEYS} if isinstance(value, dict) else value
-
-
-for each in ("run", "log.db"):
-    EXPECTED[each]["summary"] = old_keys(EXPECTED[each]["summary"])
 
 
 def version(file):
