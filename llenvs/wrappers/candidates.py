@@ -85,7 +85,7 @@ def _read(token: Token, text: str) -> Iterator[Mention]:
     if token.value is not None:
         sign = _SIGN.search(text, max(0, token.start - 10), token.start)
         span = (sign.start() if sign else token.start, token.end)
-        size = abs(token.value.numerator if token.value.denominator == 1 else token.value)
+        size = abs(token.value.numerator) if token.value.denominator == 1 else abs(token.value)
         precision = Fraction(1, 10 ** len(token.text.partition(".")[2])) if "." in token.text else 0
         yield Mention(*span, "number", size, precision)
         if _PERCENT.match(text, token.end):

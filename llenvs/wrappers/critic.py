@@ -46,7 +46,7 @@ class BlindCritic(Reward):
         return False
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
-        blind = [Transition.final(State(state.observation, Hidden()), action) for state, action, _ in transitions]
+        blind = [Transition.final(_blinded(state), action) for state, action, _ in transitions]
         with call_context(logged=False):
             return [self._critique(signal) for signal in await compute_signals(self.judge, blind)]
 
@@ -55,3 +55,8 @@ class BlindCritic(Reward):
         written = signal.feedback if signal.critique is None else signal.critique
         text = None if signal.failed or signal.blamed else after_thinking(written or "").strip()
         return self.make_signal(None, text, dict(signal.metadata or {}), calls=signal.calls, parts=[signal])
+
+
+def _blinded(state: State) -> State:
+    """The state with no reference, and with every column empty, so that a template which names one is still filled."""
+    return State(state.observation, Hidden(row=dict.fromkeys(state.row)))

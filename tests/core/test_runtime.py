@@ -140,7 +140,7 @@ def test_quick_items_share_a_few_tasks():
     async def task_of(_):
         return await asyncio.sleep(0, asyncio.current_task())
 
-    assert len(set(asyncio.run(map_concurrently(task_of, range(2000))))) < 100
+    assert len(set(asyncio.run(map_concurrently(task_of, range(4000))))) < 200
 
 
 def test_the_first_error_cancels_every_item_under_way():
