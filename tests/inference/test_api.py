@@ -47,6 +47,12 @@ def test_our_openai_request_equals_the_sdks(server, monkeypatch):
     assert meaningful(server.headers[0]) == meaningful(server.headers[1])
 
 
+def test_a_request_to_another_server_has_the_sdks_headers(server):
+    OpenAIBackend("m", base_url=server.url, api_key=KEY).generate(Request([USER]))
+    openai.OpenAI(base_url=server.url, api_key=KEY).chat.completions.create(model="m", messages=[USER])
+    assert meaningful(server.headers[0]) == meaningful(server.headers[1])
+
+
 def test_our_anthropic_request_equals_the_sdks(server, monkeypatch):
     for name, value in {"BASE_URL": server.anthropic_url, "API_KEY": KEY, "CUSTOM_HEADERS": "X-Team: a"}.items():
         monkeypatch.setenv(f"ANTHROPIC_{name}", value)

@@ -30,6 +30,7 @@ class AnthropicBackend(APIBackend):
         "/v1/messages",
         "messages",
         ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+        versioned=True,
     )
     droppable = ("temperature", "top_p", "stop_sequences", "output_config")
 

@@ -5,12 +5,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from yarl import URL
 
 from llenvs.errors import InputError
 from llenvs.inference.http import PUBLIC_HEADERS
+
+_version = cache(version)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Provider:
     path: str
     resource: str
     key_variables: Sequence[str]
+    versioned: bool = False
+    """Whether a request must name the protocol's version, which only the SDK knows."""
 
     @property
     def home(self) -> str:
@@ -74,6 +79,11 @@ class Provider:
 
     def headers(self, url: str, api_key: str | None, api_key_env: str | None) -> dict[str, str]:
         """What the SDK would send, less its telemetry."""
+        if not (self.versioned or self._is_home(url)):  # Importing the SDK takes most of a second.
+            headers = dict.fromkeys(("Accept", "Content-Type"), "application/json")
+            headers["User-Agent"] = f"{self.client_class}/Python {_version(self.sdk)}"
+            key = self.key(url, api_key, api_key_env)
+            return headers | ({"Authorization": f"Bearer {key}"} if key else {})
         client = self.client(url, api_key, api_key_env, _idle_http_client(self.sdk))
         headers = {**client.auth_headers, **client.default_headers}
         return {n: v for n, v in headers.items() if isinstance(v, str) and not n.lower().startswith("x-stainless")}
