@@ -11,6 +11,7 @@ from llenvs.errors import InputError
 from llenvs.text import as_python
 from llenvs.turns import Message, message_text
 
+_MAPPINGS = (dict, Mapping)  # A dict is recognised much sooner than by its abstract class.
 _CHAT_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']""")
 _STRING_LIST = re.compile(r'\s*\[\s*"')
 _PASSAGES_TEXT = re.compile(r"""\[\{["']|\{["']\w+["']: \[|\[\[["'][^][]*\[""")
@@ -22,7 +23,7 @@ _PASSAGE_NOTES = re.compile(r"id|idx|url|source|score|metadata|labels|meshes|is_
 
 def cell(row: Any, path: str) -> Any:
     """The value at `path`, or None. A dot reaches into a mapping, into each item of a list, or to a list's index."""
-    if isinstance(row, Mapping) and path in row:
+    if isinstance(row, _MAPPINGS) and path in row:
         return as_python(row[path])
     step, dot, rest = path.partition(".")
     if isinstance(row, Mapping):
@@ -125,7 +126,7 @@ def as_question(value: Any, column: str) -> str | list[Message]:
             value = turns
     if is_empty(value):
         raise InputError(f"{column!r} is empty or missing. Fill it in, or remove the row.")
-    if isinstance(value, list | tuple | Mapping | bytes):
+    if not isinstance(value, str) and isinstance(value, list | tuple | Mapping | bytes):
         return [_turn(turn, column) for turn in as_list(value)]
     return str(value)
 

@@ -103,7 +103,8 @@ def _environment(db: sqlite3.Connection, name: str, planned: int | None) -> dict
     policy = db.execute(
         """SELECT count(*), total(json_extract(extra, '$.policy.prompt_tokens')),
             total(json_extract(extra, '$.policy.completion_tokens')), sum(json_extract(extra, '$.policy.cost'))
-        FROM steps WHERE environment = :environment AND json_extract(extra, '$.policy.cached') = 0""",
+        FROM steps WHERE environment = :environment AND instr(extra, '"policy"')
+            AND json_extract(extra, '$.policy.cached') = 0""",
         where,
     ).fetchone()
     return {

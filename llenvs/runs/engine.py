@@ -16,7 +16,7 @@ from llenvs.errors import InputError
 from llenvs.inference import Budget
 from llenvs.runs.episodes import Job
 from llenvs.runs.folder import FINISHED, UNPLAYED, RunFolder
-from llenvs.runtime.bridge import run_sync
+from llenvs.runtime.bridge import run_sync, until_idle
 from llenvs.runtime.context import batch_context
 from llenvs.runtime.gc_tuning import less_frequent_gc
 from llenvs.runtime.warnings import logger
@@ -148,8 +148,9 @@ class Engine:
         try:
             with batch_context(reply_store=self._store):
                 for job, episodes, again in self._batches():
-                    while under_way >= (job.env.max_concurrent_episodes or EPISODES_UNDER_WAY):
+                    while under_way >= (job.env.max_concurrent_episodes or EPISODES_UNDER_WAY) or not ended.empty():
                         under_way -= await one_has_ended()
+                    await until_idle()  # While a fast server keeps us busy, more episodes would only slow each one.
                     under_way += len(episodes)
                     self._tasks.add(task := asyncio.create_task(self._play(job, episodes, again)))
                     task.add_done_callback(ended.put_nowait)

@@ -7,6 +7,7 @@ import asyncio
 import atexit
 import os
 import threading
+import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future
@@ -24,6 +25,7 @@ R = TypeVar("R")
 
 WAVE = 128
 QUIET_TURNS = 12  # Turns of the loop. A reply takes fewer than this to pass from its socket to the next item.
+IDLE_TURN_SECONDS, LONGEST_WAIT_FOR_IDLE = 0.0002, 0.1
 
 
 class _Background:
@@ -118,6 +120,16 @@ def next_turn() -> Generator[None, None, None]:
     saves a third of the time, and without load it costs microseconds.
     """
     yield
+
+
+async def until_idle() -> None:
+    """Wait for a turn of the loop that has next to nothing to do, but not for long."""
+    give_up_at = time.monotonic() + LONGEST_WAIT_FOR_IDLE
+    while time.monotonic() < give_up_at:
+        before = time.thread_time()
+        await next_turn()
+        if time.thread_time() - before < IDLE_TURN_SECONDS:
+            return
 
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
