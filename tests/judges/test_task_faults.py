@@ -35,6 +35,22 @@ def test_braces_that_name_no_column_stay_as_written(text, caplog):
     assert signal.reward == 1 and signal.metadata["judge_prompt"].startswith(text) and not caplog.text
 
 
+CODE = ['f"Hi {name}"', "'{name}'.format(name=x)", "${HOME}", "`Hi ${name}`", "/users/{user_id}", "x_{max}"]
+
+
+@pytest.mark.parametrize("code", CODE)
+def test_braces_in_code_stay_as_written(code):
+    signal = JudgeReward(ScriptedBackend("[[10]]"), f"It should use {code}. Rate {{response}}").score("Q", "R")
+    assert signal.reward == 1 and code in signal.metadata["judge_prompt"]
+
+
+@pytest.mark.parametrize(
+    "hole", ["costs ${price}", "{x}/{total}", "<a></a>{notes}", "```\n{tests}\n```", 'of "{name}"', 'f"{name}" {name}']
+)
+def test_what_only_looks_like_code_is_a_hole(hole):
+    assert JudgeReward(ScriptedBackend("[[10]]"), f"{hole} {{response}}").score("Q", "R").failed
+
+
 @pytest.mark.parametrize("hole", ["{reference}", "{groundtruth}", r"\boxed{answer} should be {answer}"])
 def test_another_name_for_the_reference_is_a_hole(hole):
     assert JudgeReward(ScriptedBackend("[[10]]"), f"{hole} {{response}}").score("Q", "R", "G").failed

@@ -19,6 +19,14 @@ _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 _PART_OF_REPLY = re.compile(
     r"(?:your|final)_\w+|score|rating|grade|verdict|number|reason(?:ing)?|explanation|rationale", re.I
 )
+_LITERAL = re.compile(r"\\\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]")
+_CODE = re.compile(
+    r"""\bf"[^"\n]*" | \bf'[^'\n]*' | "[^"\n]*"\.format\( | '[^'\n]*'\.format\(  # Python's strings
+      | \$\{[A-Z_\d]+\} | `[^`\n]*\$\{[^`\n]*`  # the shell's and JavaScript's
+      | (?:(?<![\w}<])/\w|://)[\w/{}.?=&-]*  # a path or a URL
+      | (?:\^|\b[A-Za-z]_)\{\w+\}  # a superscript or a subscript""",
+    re.X,
+)
 _RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|how)\b|\[\[", re.I)
 # "[[1]] to [[5]]", "1 (poor) to 5", "between 0 and 100" and "out of 5". A plural after one shows that it counts things.
 _RANGE = re.compile(
@@ -41,7 +49,8 @@ class JudgePromptTemplate:
     A template is filled in one pass. A task that lacks a column which it names fails, since the judge would grade a
     prompt with a hole in it. These are no columns unless the row has them, and else stay as written: names of one or
     two letters, `{{doubled}}` braces, LaTeX such as `\\boxed{answer}`, and parts of the judge's reply, such as
-    `{score}` or `{reasoning}`. `JUDGE_TEMPLATES` holds the built-in templates by name.
+    `{score}` or `{reasoning}`. So does code, with a warning: `f"{name}"`, `${HOME}` or `/users/{user_id}`.
+    `JUDGE_TEMPLATES` holds the built-in templates by name.
     """
 
     template: str
@@ -78,7 +87,8 @@ def asks_yes_or_no(prompt: str) -> bool:
 
 def columns_named(template: str, own: Collection[str]) -> tuple[str, ...]:
     """The placeholders that only a task's row can fill. The judge fills its `own`."""
-    return tuple(name for name in _parts(template)[1::2] if name not in own and _is_placeholder(template, name))
+    prose = _CODE.sub(" ", _LITERAL.sub(" ", template))
+    return tuple(name for name in _parts(prose)[1::2] if name not in own and _is_placeholder(prose, name))
 
 
 def missing_column(names: Sequence[str], row: Mapping[str, Any]) -> str | None:
@@ -154,7 +164,7 @@ def _is_placeholder(template: str, name: str) -> bool:
     if not name.isidentifier() or len(name) <= 2 or _PART_OF_REPLY.fullmatch(name):
         return False
     # It may be LaTeX's or a verdict's in one place, and a placeholder in another.
-    return f"{{{name}}}" in re.sub(r"\\\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]", "", template)
+    return f"{{{name}}}" in _LITERAL.sub("", template)
 
 
 @lru_cache(maxsize=1024)
