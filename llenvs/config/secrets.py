@@ -17,6 +17,9 @@ _AMBIGUOUS = re.compile(r"(?:.*_)?(?:key|token|secret|signature|sig)s?")
 _PROSE = re.compile(r"(?:.*_)?(?:prompt|template|instructions|criteria|examples)")
 """What a model reads is stored with its calls in any case, and an export needs it as written."""
 
+IMPORT_PATH = re.compile(r"(\w[\w.]*):\w[\w.]*")
+"""`auth:check` names a function, though it looks like a header."""
+
 _HIDDEN = re.compile(r"<withheld-(?:secret|[0-9a-f]{8})>")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(=)("[^"]*"|'[^']*'|[^\s&;?]+)|^([\w-]+)(: ?)(?!//)(.+)""")
@@ -62,7 +65,7 @@ def _is_credential(name: Any, value: Any) -> bool:
 
 
 def _entry(key: Any, value: Any) -> Any:
-    if _is(_PROSE, key):
+    if _is(_PROSE, key) or (key == "path" and isinstance(value, str) and IMPORT_PATH.fullmatch(value)):
         return value
     if key == "command" and isinstance(value, str):
         with suppress(ValueError):  # An unclosed quote.

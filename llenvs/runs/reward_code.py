@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +9,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-_REWARD_PATH = re.compile(r"(\w[\w.]*):\w[\w.]*")
+from llenvs.config.secrets import IMPORT_PATH
 
 
 def code_digests(config: Any) -> dict[str, str]:
@@ -34,7 +33,7 @@ def code_digests(config: Any) -> dict[str, str]:
 
 
 def _named_modules(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and (path := _REWARD_PATH.fullmatch(str(value.get("path")))):
+    if isinstance(value, dict) and (path := IMPORT_PATH.fullmatch(str(value.get("path")))):
         yield path[1]
     for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _named_modules(each)

@@ -6,7 +6,7 @@ import pytest
 
 from llenvs import InputError, environment_registry
 from llenvs.config import parse_config
-from llenvs.runs import run
+from llenvs.runs import run, score_file
 from llenvs.store import connect
 from llenvs.store.reading import read_meta
 from llenvs.testing import JudgeServer
@@ -98,6 +98,24 @@ def test_other_settings_and_prompts_are_stored_as_written(server, tmp_path):
         stored = read_meta(db)["config"]
     assert stored["rewards"][0]["args"]["own"] == settings
     assert stored["system_prompt"] == stored["judge"]["criteria"]["password"] == prompt
+
+
+@pytest.mark.parametrize("module", ["auth", "answer_key"])
+def test_a_reward_whose_module_is_named_like_a_key_may_not_change(tmp_path, monkeypatch, module):
+    def score(function):
+        given = {"rewards": [{"path": f"{module}:{function}"}]}
+        score_file(tmp_path / "rows.jsonl", parse_config(given, tmp_path), tmp_path / "run")
+
+    code = "def one(response):\n    return 1.0\ndef two(response):\n    return 0.0\n"
+    (tmp_path / f"{module}.py").write_text(code)
+    (tmp_path / "rows.jsonl").write_text('{"question": "q", "response": "r"}')
+    monkeypatch.syspath_prepend(tmp_path)
+    score("one")
+    with pytest.raises(InputError, match=r"another .*path"):
+        score("two")
+    (tmp_path / f"{module}.py").write_text(code.replace("1.0", "0.5"))
+    with pytest.raises(InputError, match="has changed"):
+        score("one")
 
 
 def test_a_stored_config_is_never_built_with_a_value_withheld(server):
