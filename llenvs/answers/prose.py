@@ -19,6 +19,8 @@ _CONTRAST = re.compile(words.any_of(words.LISTS["contrasts"]))
 # answer's kind. "It is the Red Planet" describes the answer, and "it is Venus" replaces it.
 _IS_RIVAL = r"(?:S[fwSA]{0,2}b[fh]*\$?V++w?|V++bA?S[Swn]?)(?:$|[.,;)!])"
 _CORRECTS = re.compile(rf"C[^.;rd]{{0,20}}?V++(?![bv]?f*d)|(?<![reV]){_IS_RIVAL}")
+# The contrast of "because she had 20 but ate 2" is between two facts, and not with the answer.
+_BETWEEN_FACTS = re.compile(r"([re(][^.,;C]{0,12}[vg]t?\$?Vw?)C(?=[vg][wt]?\$?V)")
 _OPENS_WITH_CORRECTION = re.compile(rf"[^a-zA-Z]*w?[.,;(]*C+[,:fSA]*{_IS_RIVAL}")
 _IS_SOMETHING_ELSE = re.compile(r"C[,fA]*S[fwS]{0,2}b[fwvA]{1,3}[^a-zA-Z]*$")  # "but it is a dog"
 _BREAK = re.compile(r"(?<=.)(?:[-,;.:!—(]+&?|&(?=f)|(?=r))")
@@ -84,6 +86,7 @@ def is_explanation(tokens: Tokens) -> bool:
 def is_doubted(remark: Tokens, answer: Tokens) -> bool:
     """Whether the words after an answer offer another one, or take it back. "It is wrong" agrees with a "no"."""
     truth, kinds = words.TRUTHS.get(written(answer).casefold()), _rival_shape(remark, answer)
+    kinds = _BETWEEN_FACTS.sub(r"\1&", kinds)
     offers_another = _DOUBT.search(shape(remark)) or ";T," in truth_shape(remark) or _CORRECTS.search(kinds)
     if offers_another or (truth is None and _IS_SOMETHING_ELSE.search(kinds)):
         return True

@@ -18,7 +18,7 @@ _NUMBERED = re.compile(r"(?:\b(?P<lead>[A-Za-z]++) )?\b(?P<name>[A-Za-z]++\.?) \
 _ITEM = re.compile(r"[#*_ ]*(\d{1,3})[.)][*_]* +[*_]*[A-Za-z]")
 _OPERATION = re.compile(rf"{words.any_of(words.LISTS['operations'])}\Z")
 # What makes the next number an operand: "20% of 35", "3 by 7", "2 to the 7th".
-_OPERAND = re.compile(r"n%?g?if*\$?\Z")
+_OPERAND = re.compile(r"n%?g?(i)f*\$?\Z")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _MATHS = rf"[^{WORD_KINDS}.:=≈]"
 # The last number, with what makes it part of a formula, a list, a range, a bound or a denial.
@@ -59,7 +59,7 @@ def last_number(text: str) -> str | None:
     if not (match := _LAST_NUMBER.search(kinds)):
         return None
     start, end = match.span()
-    if _OPERAND.search(kinds, 0, kinds.index("n", start)) or _OPERATION.search(written(tokens[:start][-3:])):
+    if _is_operand(tokens, kinds, kinds.index("n", start)) or _OPERATION.search(written(tokens[:start][-3:])):
         return None
     while end > start and (kinds[end - 1] in "(!?" or kinds.count(")", start, end) > kinds.count("(", start, end)):
         end -= 1
@@ -69,6 +69,14 @@ def last_number(text: str) -> str | None:
     is_changed = re.match(r"[dkoh]|.*b[dk]f*$|f*g", rest[0]) or _has_multiple(tokens[end:])
     end = end + rest.end() if is_changed else len(tokens) - len(read_unit(tokens[end:])[1])
     return written(trimmed(tokens[start : max(end, match.start() + 1)]))
+
+
+def _is_operand(tokens: Tokens, kinds: str, at: int) -> bool:
+    """Whether the number at `at` works on the one before it. Those of "5 for $7" and "5 in 7 minutes" do not."""
+    if not (joined := _OPERAND.search(kinds, 0, at)):
+        return False
+    word = tokens[joined.start(1)].key
+    return word not in ("for", "at") and not (word == "in" and read_unit(tokens[at + 1 :])[0])
 
 
 def _label_start(text: str, before: str, end: int) -> int | None:
@@ -81,7 +89,7 @@ def _label_start(text: str, before: str, end: int) -> int | None:
     if not (numbered := _NUMBERED.search(before[-_LABEL_LENGTH:])):
         return None
     name, start = numbered["name"], len(before) - len(numbered[0]) + numbered.start("number") - numbered.start()
-    if name.lower() in words.LISTS["numbered"]:
+    if name in words.LISTS["numbered"] or name.lower() in words.LISTS["numbered"]:
         return None if (numbered["lead"] or "").lower() in words.LISTS["determiners"] else start  # "In this case 7"
     is_heading = name.istitle() and before.lstrip("#*_ ") == f"{name} {numbered['number']}"
     is_noun = is_heading and shape(tokenize(before)) == "wn" and not read_quantity(tokenize(before))  # Not "Euro 7".
