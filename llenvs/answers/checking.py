@@ -114,6 +114,8 @@ def check_methods(extractor: str | Extractor, comparison: str | Comparison) -> N
 
 def accepted_answers(reference: Any, comparison: str | Comparison) -> list[Any]:
     """Each accepted answer as text. None and NaN, which is how a table says None, give none."""
+    if isinstance(reference, str):
+        return _spellings(reference, comparison)
     reference = reference.tolist() if hasattr(reference, "tolist") else reference
     references = reference if isinstance(reference, list | tuple | set | frozenset) else [reference]
     return [answer for each in references for answer in _spellings(each, comparison)]

@@ -39,6 +39,9 @@ _PHRASE = rf"""
     | (?P<named>\ is\ (?:the|my|our)\ (?:(?:correct|right|final)\ ){{0,2}}answer\b(?![*_]*\ ?[:=?]))"""
 # The first is many times faster, and does for a text that has none of the labels.
 _MARKS, _MARKS_AND_PHRASES = re.compile(_MARK, re.X | re.S), re.compile(f"{_MARK} | {_PHRASE}", re.X | re.S)
+# Every label begins with one of these.
+_STEMS = [label for label in LISTS["labels"] if sum(map(label.startswith, LISTS["labels"])) == 1]
+_ASCII_STEMS = list(filter(str.isascii, _STEMS))
 _MENTION = re.compile(rf"(?:{any_of(LISTS['conditions'])}(?: \w+){{1,3}}|{any_of(LISTS['other_answers'])}) \Z")
 _HEADING = re.compile(r"(?:\A|\n)[#*_ \d.]*(?:final |the )?\Z", re.I)
 _CLAUSE_START = re.compile(r"\n|[.!?:;] |(?<=[a-z]{2}), |^ or |\b(?:so|thus|hence|think|believe|that) ", re.I)
@@ -135,8 +138,8 @@ def _markers(text: str) -> Iterator[re.Match[str]]:
 
     They come one at a time, since the garbage collector would walk a long list of them again and again.
     """
-    lowered = text.lower()
-    if not (labels := [lowered.find(label) for label in LISTS["labels"] if label in lowered]):
+    lowered, stems = text.lower(), _ASCII_STEMS if text.isascii() else _STEMS
+    if not (labels := [lowered.find(stem) for stem in stems if stem in lowered]):
         return _MARKS.finditer(text)
     first = min(labels) - _GAP - (len(lowered) - len(text))  # Some letters are longer in lower case.
     mark = _MARKS.search(text)
@@ -190,7 +193,7 @@ def _before_naming(text: str, marker: re.Match[str], covered: int) -> _Statement
 
 def _after_phrase(text: str, marker: re.Match[str], following: re.Match[str] | None) -> _Statement | None:
     before = "" if marker["letter"] else text[max(0, marker.start() - 30) : marker.start()]
-    if _MENTION.search(before) or (marker.lastgroup == "heading" and not _HEADING.search(before)):
+    if (before and _MENTION.search(before)) or (marker.lastgroup == "heading" and not _HEADING.search(before)):
         return None
     stop = following.start() if following else len(text)
     value = (_JSON_VALUE if '"' in marker[0] else _VALUE_AFTER_PHRASE).match(text, marker.end(), stop)
