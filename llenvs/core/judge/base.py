@@ -202,6 +202,10 @@ class Judge(Reward):
         """The signal for a response that needs no call, or None."""
         if fault := self.task_fault(state):
             return self._failed(fault, usage_metadata(()))
+        return self._cut_short(action)
+
+    def _cut_short(self, action: Action) -> Signal | None:
+        """The signal for a response that is not judged because it did not end, or None."""
         if action.truncated and self.truncated == "floor":
             return self.worst_signal("The response was cut off before it ended.", {"skipped": "truncated"})
         if action.truncated and self.truncated == "mask":

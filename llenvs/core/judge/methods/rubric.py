@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from llenvs.core.groups import groups_of
+from llenvs.core.judge.base import usage_metadata
 from llenvs.core.judge.client import Answer, Fault, VerdictFormat, most_severe
 from llenvs.core.judge.methods.criteria import Criterion, as_criteria, weighted_score
 from llenvs.core.judge.model import ModelJudge
@@ -112,11 +113,7 @@ class RubricJudge(ModelJudge):
         self._layout = Layout(rules, "{response}", _REQUEST, system_prompt=system_prompt)
 
     def task_fault(self, state: State) -> str | None:
-        try:
-            self._criteria_for(state)
-        except InputError as error:
-            return f"This task's rubric cannot be used. {error}"
-        return None
+        return found if isinstance(found := self._criteria_or_fault(state), str) else None
 
     async def _judge_batch(self, transitions: Sequence[Transition], context: CallContext) -> list[Signal]:
         checked = await map_concurrently(partial(self._check, context), transitions)
@@ -131,9 +128,10 @@ class RubricJudge(ModelJudge):
     async def _check(self, context: CallContext, transition: Transition) -> _Checked | Signal:
         """The findings on one response, or its signal if it has none."""
         state, action, _ = transition
-        if settled := self._settled(state, action):
+        if isinstance(criteria := self._criteria_or_fault(state), str):
+            return self._failed(criteria, usage_metadata(()))
+        if settled := self._cut_short(action):
             return settled
-        criteria = self._criteria_for(state)
         parts = [criteria] if self.calls == "one" else [(criterion,) for criterion in criteria]
         answers = await map_concurrently(partial(self._ask, context, state, self._render(action)), parts)
         calls = [call for answer in answers for call in answer.calls]
@@ -176,12 +174,16 @@ class RubricJudge(ModelJudge):
         fields: dict[str, Any] = {"calls": calls, "critique": critique, "span": span if span[0] < span[1] else None}
         return self.make_signal(span[self.weight < 0], feedback, metadata, **fields)
 
-    def _criteria_for(self, state: State) -> tuple[Criterion, ...]:
-        if not isinstance(self.criteria, str):
-            return self.criteria
-        if self.criteria not in state.row:
-            raise unknown("rubric column", self.criteria, map(str, state.row))
-        criteria = as_criteria(state.row[self.criteria], self.score_range)
+    def _criteria_or_fault(self, state: State) -> tuple[Criterion, ...] | str:
+        try:
+            return self._read_criteria(state.row, self.criteria) if isinstance(self.criteria, str) else self.criteria
+        except InputError as error:
+            return f"This task's rubric cannot be used. {error}"
+
+    def _read_criteria(self, row: Mapping[str, Any], column: str) -> tuple[Criterion, ...]:
+        if column not in row:
+            raise unknown("rubric column", column, map(str, row))
+        criteria = as_criteria(row[column], self.score_range)
         if not self.needs_groups and any(each.optional for each in criteria):
             raise InputError("It has an optional criterion, which needs whole groups. Give the judge optional=True.")
         return criteria
