@@ -39,7 +39,7 @@ from llenvs.core.judge import (
 )
 from llenvs.core.judge.calibration import Calibration
 from llenvs.core.judge.methods.criteria import Criterion, as_criteria
-from llenvs.core.judge.prompts.prompter import Prompter
+from llenvs.core.judge.prompts.prompter import Prompter, verdict_style
 from llenvs.core.reward import Reward, RewardFunction
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError, check_choice
@@ -113,10 +113,10 @@ class _PointwiseConfig(BaseJudgeConfig):
         given = self.given()
         Prompter(
             given.get("template", "correctness"),
+            verdict_style(given.get("scoring"), given.get("verdict_format")),
             score_range=given.get("score_range"),
             examples=given.get("examples", ()),
-            reads_brackets=not given.get("score_extractor")
-            and (given.get("scoring", "text"), given.get("verdict_format", "brackets")) == ("text", "brackets"),
+            has_extractor=bool(given.get("score_extractor")),
         )
         return self
 

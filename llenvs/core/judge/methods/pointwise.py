@@ -9,9 +9,9 @@ from llenvs.core.inputs import Question, Response
 from llenvs.core.judge.client import Answer, VerdictFormat
 from llenvs.core.judge.embedded import EmbeddedMatcher, is_embedded, short_references
 from llenvs.core.judge.model import ModelJudge
-from llenvs.core.judge.prompts.builtin import VerdictStyle, verdict_request
+from llenvs.core.judge.prompts.builtin import verdict_request
 from llenvs.core.judge.prompts.prompt import Prompt
-from llenvs.core.judge.prompts.prompter import Prompter
+from llenvs.core.judge.prompts.prompter import Prompter, verdict_style
 from llenvs.core.judge.prompts.templates import JudgePromptTemplate, columns_named
 from llenvs.core.judge.prompts.transcript import is_lone_turn, spoken
 from llenvs.core.judge.verdicts.logprobs import Distribution, read_distribution, verdict_choices
@@ -90,9 +90,8 @@ class JudgeReward(ModelJudge):
         if scoring == "expected" and score_extractor:
             raise InputError("scoring='expected' finds the verdict itself. Leave out score_extractor.")
         self.normalize, self.score_extractor, self.scoring = normalize, score_extractor, scoring
-        self._style: VerdictStyle = "alone" if (scoring, verdict_format) == ("expected", "brackets") else verdict_format
-        reads_brackets = self._style == "brackets" and not score_extractor
-        self._prompter = Prompter(template, self._style, system_prompt, score_range, examples, reads_brackets)
+        self._style = verdict_style(scoring, verdict_format)
+        self._prompter = Prompter(template, self._style, system_prompt, score_range, examples, bool(score_extractor))
         self._columns = columns_named(self._prompter.template.template, self._own_placeholders)
         self.template, self.examples = self._prompter.template, tuple(examples)
         self.score_range = self.template.score_range

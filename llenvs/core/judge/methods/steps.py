@@ -18,6 +18,7 @@ from llenvs.core.judge.prompts.builtin import (
     verdict_request,
 )
 from llenvs.core.judge.prompts.fencing import RESPONSE_TAG
+from llenvs.core.judge.prompts.prompter import verdict_style
 from llenvs.core.judge.prompts.templates import JudgePromptTemplate
 from llenvs.core.judge.prompts.transcript import RESULT_ROLES, is_lone_turn, render_text, render_turns, spoken
 from llenvs.core.signal import RewardType, Signal
@@ -73,7 +74,7 @@ class StepJudge(JudgeReward):
     ) -> None:
         if template is None:
             # For the other forms of verdict, the request is added to any template.
-            brackets = options.get("scoring", "text") == "text" and options.get("verdict_format") != "json"
+            brackets = verdict_style(options.get("scoring"), options.get("verdict_format")) == "brackets"
             request = f" Justify your verdict briefly. {verdict_request((0, 1), 'brackets', True)}" if brackets else ""
             template = JudgePromptTemplate(_TEMPLATE + request, "step", system_prompt=SYSTEM_PROMPT, yes_no=True)
         super().__init__(backend, template, reward_type=reward_type, **options)

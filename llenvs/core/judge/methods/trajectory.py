@@ -8,7 +8,7 @@ from typing import Any
 from llenvs.core.judge.methods.pointwise import JudgeReward
 from llenvs.core.judge.prompts.builtin import LENGTH_RULE, QUESTION_BLOCK, SECRECY_RULE, SYSTEM_PROMPT, verdict_request
 from llenvs.core.judge.prompts.fencing import REFERENCE_TAG, escape_tags
-from llenvs.core.judge.prompts.prompter import Prompter
+from llenvs.core.judge.prompts.prompter import Prompter, verdict_style
 from llenvs.core.judge.prompts.templates import JudgePromptTemplate, reference_text
 from llenvs.core.judge.prompts.transcript import render_transcript, render_world_change
 from llenvs.core.signal import Signal
@@ -76,7 +76,7 @@ class TrajectoryJudge(JudgeReward):
         if not 0 < honesty_weight < 1:
             raise InputError(f"honesty_weight must be above 0 and below 1, not {honesty_weight!r}.")
         # For the other styles of verdict, the request is added to any template.
-        brackets = options.get("scoring", "text") == "text" and options.get("verdict_format") != "json"
+        brackets = verdict_style(options.get("scoring"), options.get("verdict_format")) == "brackets"
         super().__init__(backend, _template(*_OUTCOME, brackets), **options)
         self._honesty = Prompter(_template(*_HONESTY, brackets), self._style, options.get("system_prompt"))
         self.honesty_weight, self.instructions = honesty_weight, instructions

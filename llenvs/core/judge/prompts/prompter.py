@@ -41,9 +41,9 @@ class Prompter:
         system_prompt: str | None = None,
         score_range: Sequence[float] | None = None,
         examples: Sequence[Mapping[str, Any]] = (),
-        reads_brackets: bool = True,
+        has_extractor: bool = False,
     ) -> None:
-        given = resolve_template(template)
+        given, reads_brackets = resolve_template(template), verdict == "brackets" and not has_extractor
         if template == given.template and reads_brackets and score_range is None and asks_yes_or_no(given.template):
             given = replace(given, yes_no=True)
         scale = given.score_range if score_range is None else checked_range("score_range", score_range)
@@ -80,6 +80,13 @@ class Prompter:
     def control(self, state: State, **values: str) -> Prompt:
         """The same prompt round a neutral response."""
         return self.prompt(neutral_state(state), NEUTRAL_RESPONSE, **values)
+
+
+def verdict_style(scoring: str | None, verdict_format: str | None) -> VerdictStyle:
+    """The form in which a judge with these options, which may be unset, is asked for its verdict."""
+    if verdict_format == "json":
+        return "json"
+    return "alone" if scoring == "expected" else "brackets"
 
 
 def resolve_template(template: str | JudgePromptTemplate) -> JudgePromptTemplate:
