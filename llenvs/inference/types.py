@@ -32,6 +32,12 @@ class SamplingParams:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
 
 
+def checked_params(params: object) -> SamplingParams:
+    if not isinstance(params, SamplingParams):
+        raise InputError(f"sampling_params must be a SamplingParams(...), not {params!r:.60}.")
+    return params
+
+
 class Request(NamedTuple):
     messages: Sequence[Message]
     params: SamplingParams = SamplingParams()

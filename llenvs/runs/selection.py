@@ -17,6 +17,7 @@ from llenvs.core.tasks import Task, TaskEnvironment
 from llenvs.errors import InputError, check_choice, check_count
 from llenvs.inference import Backend, SamplingParams
 from llenvs.inference.errors import BackendError, FatalError
+from llenvs.inference.types import checked_params
 from llenvs.runs.episodes import Policy
 from llenvs.runtime.bridge import run_sync
 from llenvs.thinking import ThinkingFormat
@@ -139,8 +140,7 @@ def _check_options(options: Mapping[str, Any], *takers: Callable[..., Any]) -> N
 def _check_policy(policy: Backend, params: SamplingParams) -> None:
     if not isinstance(policy, Backend):
         raise InputError(f"The policy must be a backend, such as OpenAIBackend(model), not {policy!r:.60}.")
-    if not isinstance(params, SamplingParams):
-        raise InputError(f"sampling_params must be a SamplingParams(...), not {params!r:.60}.")
+    checked_params(params)
 
 
 class _OneTask(list[Task]):

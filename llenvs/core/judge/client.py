@@ -23,7 +23,7 @@ from llenvs.inference.errors import (
     RefusedError,
     UnreachableError,
 )
-from llenvs.inference.types import Completion, Request, SamplingParams
+from llenvs.inference.types import Completion, Request, SamplingParams, checked_params
 from llenvs.runtime.bridge import PerProcess, next_turn
 from llenvs.runtime.context import CallContext
 from llenvs.store import CallRecord
@@ -108,10 +108,8 @@ class VerdictClient:
     def __init__(self, backend: Backend, params: SamplingParams | None = None, cache: CacheSetting | None = None):
         if not isinstance(backend, Backend):
             raise InputError(f"backend must be a Backend, such as OpenAIBackend(model=...), not {backend!r}.")
-        if not isinstance(params, SamplingParams | None):
-            raise InputError(f"sampling_params must be a SamplingParams(...), not {params!r:.60}.")
         self.backend = backend
-        self.params = params or SamplingParams()
+        self.params = SamplingParams() if params is None else checked_params(params)
         self.cache = None if cache is None else checked_cache(cache)
         self._usual_params = self.params
         self._asked = self._needed_more = 0
