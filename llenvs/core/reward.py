@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from llenvs.core.signal import RewardType, Signal
-from llenvs.core.state import Action, State, Transition
+from llenvs.core.state import Action, Hidden, Observation, State, Transition
 from llenvs.errors import InputError
 from llenvs.runtime.bridge import blocking, map_concurrently, run_sync
 from llenvs.thinking import ThinkingFormat
@@ -137,6 +137,25 @@ def walk(rewards: Iterable[Reward]) -> Iterator[Reward]:
     for reward in rewards:
         yield reward
         yield from walk(reward.children())
+
+
+def needing_columns(rewards: Iterable[Reward]) -> list[Reward]:
+    """The rewards, and those inside them, that would fail on a blank task."""
+    return [each for each in walk(rewards) if each.task_fault(State(Observation(""), Hidden()))]
+
+
+def task_faults(rewards: Iterable[Reward], tasks: Iterable[State]) -> Iterator[str | None]:
+    """Why each task would fail, or None. It reads no task and yields nothing unless some reward needs columns."""
+    if needing := needing_columns(rewards):
+        for task in tasks:
+            yield next(filter(None, (each.task_fault(task) for each in needing)), None)
+
+
+def fault_of_every_task(rewards: Iterable[Reward], tasks: Iterable[State]) -> str | None:
+    """Why the first task would fail, if all would. It stops at the first that works."""
+    faults = task_faults(rewards, tasks)
+    first = next(faults, None)
+    return first if first and all(faults) else None
 
 
 def any_needs_groups(rewards: Iterable[Reward]) -> bool:

@@ -8,8 +8,8 @@ from llenvs.core.adapted import RewardLike
 from llenvs.core.environment import Environment, StepResult
 from llenvs.core.labels import column_value, row_labels
 from llenvs.core.log import LogSetting
-from llenvs.core.reward import walk
-from llenvs.core.state import Action, Hidden, Observation, State
+from llenvs.core.reward import fault_of_every_task, task_faults
+from llenvs.core.state import Action, Observation, State
 from llenvs.errors import InputError, unknown
 from llenvs.runtime.warnings import logger
 from llenvs.thinking import ThinkingFormat
@@ -67,26 +67,21 @@ class TaskEnvironment(Environment):
         for column in self.tag_columns:
             if all(column_value(self.start(index).row, column) is None for index in range(min(len(tasks), 10_000))):
                 raise unknown("tag column", column, map(str, self.start(0).row))
-        if faults := self._task_faults():
-            (index, fault), checked = next(iter(faults.items())), len(self._sample)
+        faults = zip(self._sample, task_faults(self.rewards, map(self.start, self._sample)), strict=False)
+        if failing := [(index, fault) for index, fault in faults if fault]:
+            (index, fault), checked = failing[0], len(self._sample)
             logger.warning(
-                f"{len(faults):,} of {checked:,} tasks checked in {self.name} will fail. Task {index}: {fault}"
+                f"{len(failing):,} of {checked:,} tasks checked in {self.name} will fail. Task {index}: {fault}"
             )
 
     def check_some_task_works(self) -> None:
         """Refuse a run in which every task would fail. Loading only warns, since a trainer may add columns."""
-        if len(faults := self._task_faults()) == len(self._sample):
-            raise InputError(f"No task of {self.name} can be judged. {faults[0]}")
+        if fault := fault_of_every_task(self.rewards, map(self.start, self._sample)):
+            raise InputError(f"No task of {self.name} can be judged. {fault}")
 
     @property
     def _sample(self) -> range:
         return range(0, len(self), math.ceil(len(self) / _CHECKED_TASKS))
-
-    def _task_faults(self) -> dict[int, str]:
-        """Why tasks would fail, by index. No task is read unless some reward would fail on a blank one."""
-        demanding = [each for each in walk(self.rewards) if each.task_fault(State(Observation(""), Hidden()))]
-        states = ((index, self.start(index)) for index in self._sample if demanding)
-        return {index: fault for index, state in states for each in demanding if (fault := each.task_fault(state))}
 
     def __len__(self) -> int:
         return len(self.tasks)
