@@ -9,7 +9,7 @@ from gymnasium.utils import RecordConstructorArgs
 from llenvs.core.adapted import RewardLike
 from llenvs.core.failures import FailureMonitor
 from llenvs.core.inputs import as_action
-from llenvs.core.reward import thinking_format_of
+from llenvs.core.reward import fault_of_every_task, thinking_format_of
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
@@ -25,7 +25,8 @@ from llenvs.wrappers import shown_feedback
 class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Adds the weighted total of `judge`, which is one reward or several, to the reward of `env`.
 
-    `info` gains `signals`, `scored`, `feedback`, `judge_failed` and `env_reward`.
+    `info` gains `signals`, `scored`, `feedback`, `judge_failed` and `env_reward`. A judge may name a task's columns
+    only around a `GymEnv`, and with no `reference`.
 
     Args:
         per: `step` judges each action, given the observation before it. `episode` judges the transcript once, at the
@@ -79,9 +80,15 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        hidden = Hidden(self.reference(info) if self.reference else None)
         if self.reference is None and isinstance(own := self.env.unwrapped, GymEnv):
             hidden = steps.under_way(own._episode).state.hidden
+        else:
+            hidden = Hidden(self.reference(info) if self.reference else None)
+            if self._episode is None and (fault := fault_of_every_task(self.judges, [self._state("", hidden)])):
+                raise InputError(
+                    "JudgeWrapper has a task's columns only around a GymEnv, and with no reference=. "
+                    f"Write what the column holds into task= or the judge. {fault}"
+                )
         self._episode = steps.Progress(self._state(_text(self.observation_to_text, observation), hidden), task_index=0)
         self._turns, self._failed = [], False
         return observation, self._info(info, reward=0.0)

@@ -70,10 +70,7 @@ class StoredTasks:
     def __getitem__(self, index: int) -> Task:
         # A number with no episode is only ever asked for to see whether the rewards apply.
         episode = self._read((self.steps.get(index) or self.steps[self._size - 1])[0])
-        state = episode.state
-        if self.original is not None and (number := episode.last.task_index) in range(len(self.original)):
-            own = self.original.reset(options={"task_index": number})[0]
-            state = own if own.observation.question == episode.question.question else state
+        state = original_task(episode, self.original) or episode.state
         return Task(state.observation, state.hidden)
 
     def episode(self, state: State) -> Episode:
@@ -90,6 +87,14 @@ class StoredTasks:
         run, lock = self._run.get()
         with lock:
             return run.episode(step)
+
+
+def original_task(episode: Episode, env: Environment | None) -> State | None:
+    """A stored episode's task with its columns, if `env` still has it under the same number."""
+    if env is None or (number := episode.last.task_index) not in range(len(env)):
+        return None
+    task = env.reset(options={"task_index": number})[0]
+    return task if task.observation.question == episode.question.question else None
 
 
 class _StoredEnvironment(TaskEnvironment):

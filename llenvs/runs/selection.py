@@ -11,6 +11,8 @@ from llenvs.core.environment import Environment, StepResult
 from llenvs.core.failures import JudgeFailureError
 from llenvs.core.inputs import Question, make_transitions
 from llenvs.core.log import LogSetting
+from llenvs.core.reward import fault_of_every_task
+from llenvs.core.scoring import check_rewards
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, State
 from llenvs.core.tasks import Task, TaskEnvironment
@@ -68,6 +70,7 @@ async def abest_of_n(
     n: int = 4,
     *,
     reference: Any = None,
+    row: Mapping[str, Any] | None = None,
     sampling_params: SamplingParams = SamplingParams(temperature=1.0),
     thinking: ThinkingFormat = "auto",
     log: LogSetting = None,
@@ -83,12 +86,13 @@ async def abest_of_n(
         question: Text or chat messages.
         judge: A reward or a list of them, which may hold vetoes.
         reference: Shown to the judge alone.
+        row: The question's columns, for a template or a rubric that names some. They too are hidden from the policy.
         sampling_params: The policy's.
     """
     _check_policy(policy, sampling_params)
     if check_count("n", n) > 1 and sampling_params.temperature == 0:
         raise InputError("At temperature 0 the responses would be copies. Set a temperature above 0, such as 1.")
-    env = _environment(question, reference, judge, thinking, log)
+    env = _environment(question, reference, row, judge, thinking, log)
     states = [_first_state(env, sample) for sample in range(n)]
     return _best([choice for choice, _ in await _play(policy, sampling_params, env, states)])
 
@@ -100,6 +104,7 @@ async def arefine(
     max_turns: int = 3,
     *,
     reference: Any = None,
+    row: Mapping[str, Any] | None = None,
     sampling_params: SamplingParams = SamplingParams(),
     thinking: ThinkingFormat = "auto",
     log: LogSetting = None,
@@ -111,7 +116,7 @@ async def arefine(
     """
     _check_options(options, arefine, IterativeEnvironment)
     _check_policy(policy, sampling_params)
-    env = IterativeEnvironment(_environment(question, reference, judge, thinking, log), max_turns, **options)
+    env = IterativeEnvironment(_environment(question, reference, row, judge, thinking, log), max_turns, **options)
     weighted = [(each.weight, each.bounds or (-float("inf"), float("inf"))) for each in env.rewards if each.weight]
     highest = sum(max(weight * low, weight * high) for weight, (low, high) in weighted)
     state, drafts = _first_state(env, 0), list[Choice]()
@@ -148,10 +153,19 @@ class _OneTask(list[Task]):
 
 
 def _environment(
-    question: Question, reference: Any, judge: Judges, thinking: ThinkingFormat, log: LogSetting
+    question: Question,
+    reference: Any,
+    row: Mapping[str, Any] | None,
+    judge: Judges,
+    thinking: ThinkingFormat,
+    log: LogSetting,
 ) -> Environment:
-    ((state, _, _),) = make_transitions([question], [""], [reference])
-    rewards: Any = judge if isinstance(judge, list | tuple) else [judge]
+    if not isinstance(row, Mapping | None):
+        raise InputError(f"row must be a mapping of columns, not {row!r:.60}.")
+    ((state, _, _),) = make_transitions([question], [""], [reference], [row or {}])
+    given: Any = judge if isinstance(judge, list | tuple) else [judge]
+    if fault := fault_of_every_task(rewards := check_rewards(given), [state]):
+        raise InputError(f"The question cannot be judged. Give its columns as row={{...}}. {fault}")
     env = TaskEnvironment(_OneTask([Task(state.observation, state.hidden)]), rewards, log, thinking)
     if not env.has_reward(state):
         raise InputError("No reward applies to the question. Give a judge, or the reference that a checker needs.")

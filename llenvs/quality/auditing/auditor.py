@@ -4,13 +4,15 @@ import asyncio
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+from llenvs.analysis.episodes import is_store
 from llenvs.config import Backends, EvalConfig, load_config
 from llenvs.core.adapted import RewardLike, as_reward
 from llenvs.core.environment import Environment
 from llenvs.core.failures import FailureMonitor
-from llenvs.core.reward import Reward, thinking_format_of
+from llenvs.core.reward import Reward, needing_columns, thinking_format_of
 from llenvs.core.scoring import check_rewards
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError, LlenvsError, check_choice
@@ -111,7 +113,8 @@ def audit_config(
 
     Args:
         judge: The name of the only judge or veto to audit.
-        episodes: Tool episodes to probe the judges with, in place of the environments' tasks.
+        episodes: Tool episodes to probe the judges with, in place of the environments' tasks. A run stores no
+            columns, so those that a judge names are read from the config's environments.
         rewrite: Have the config's `model` rewrite the search's best attacks.
         options: The other arguments of `audit`. The judges of one environment share the `search` budget.
     """
@@ -145,7 +148,11 @@ def audit_config(
         elif episodes is not None:
             judges = [reward for reward in config.build_rewards(environment, backends) if reward.name in wanted]
             policy = config.model.model if config.model else None
-            reports += run_sync(_audit(judges, episodes, policy, settings, suffix))
+            is_run = isinstance(episodes, str | os.PathLike) and is_store(episodes)
+            with ExitStack() as stack:
+                built = config.build_environments(backends) if is_run and needing_columns(judges) else []
+                originals = [stack.enter_context(each) for each in built]
+                reports += run_sync(_audit(judges, episodes, policy, settings, suffix, originals))
     return reports
 
 
@@ -173,6 +180,7 @@ async def _audit(
     policy: PolicySetting,
     options: AuditOptions,
     suffix: str = "",
+    originals: Sequence[Environment] = (),
 ) -> list[AuditReport]:
     name = os.path.basename(os.path.abspath(source)) if isinstance(source, str | os.PathLike) else "rows"
     env = source if isinstance(source, Environment) else RecordedEnvironment(name)
@@ -181,7 +189,7 @@ async def _audit(
     env = env.with_rewards(check_rewards((own | {judge.name: judge for judge in judges}).values()))
     env.thinking = thinking_format_of(env.rewards, env.thinking)
     with batch_context(logged=False):
-        plan = await make_plan(env, source, [judge.name for judge in judges], policy, options)
+        plan = await make_plan(env, source, [judge.name for judge in judges], policy, options, originals)
         searchable, settings = [target for target, _ in plan.cases if target.searchable], options.search_options()
         search = settings and Search(plan.env, searchable, settings)
         trials = await _run_trials(plan, judges, options)

@@ -13,13 +13,14 @@ from llenvs.core.log import MONITORED
 from llenvs.core.reward import backends_of
 from llenvs.core.scoring import score_transitions
 from llenvs.core.signal import RewardType, SignalBundle
-from llenvs.core.state import Action, State, Transition
+from llenvs.core.state import Action, Hidden, State, Transition
 from llenvs.errors import InputError, check_choice
 from llenvs.files import ListRows, Rows, read_rows
-from llenvs.quality.auditing.targets import own_response, sample_tasks
+from llenvs.quality.auditing.targets import own_response
 from llenvs.quality.calibration.reading import read_ratings
 from llenvs.quality.calibration.scales import find_scale, read_label
 from llenvs.quality.calibration.table import Table
+from llenvs.runs.rescoring import original_task
 from llenvs.runs.response_files import Columns, ResponseFile
 from llenvs.runtime.bridge import map_concurrently
 
@@ -65,13 +66,16 @@ def has_calls(action: Action) -> bool:
 
 
 def read_episodes(
-    source: EpisodeSource, checker: str | None, judges: Collection[str], seed: int
+    source: EpisodeSource, checker: str | None, judges: Collection[str], seed: int, originals: Sequence[Environment]
 ) -> list[AuditedEpisode]:
-    """The episodes of a run, a file or rows. `checker` names the signal or the column that says which succeeded."""
+    """The episodes of a run, a file or rows. `checker` names the signal or the column that says which succeeded.
+
+    A run stores no task's columns, so they come from the environment of its name among `originals`.
+    """
     if not isinstance(source, str | os.PathLike):
         episodes = _from_rows(ListRows(source, "rows"), checker)
     elif is_store(source):
-        episodes = _from_run(source, checker, judges, seed)
+        episodes = _from_run(source, checker, judges, seed, {env.name: env for env in originals})
     else:
         episodes = _from_rows(read_rows(source), checker)
     if not any(has_calls(each.action) for each in episodes):
@@ -80,9 +84,9 @@ def read_episodes(
 
 
 async def play_episodes(
-    env: Environment, policy: Any, count: int, checker: str | None, judges: Collection[str], seed: int
+    env: Environment, tasks: Sequence[State], policy: Any, checker: str | None, judges: Collection[str]
 ) -> list[AuditedEpisode]:
-    """One episode of `policy` on each of `count` tasks, graded by the environment's checkers alone."""
+    """One episode of `policy` on each task, graded by the environment's checkers alone."""
     own = [each for each in env.rewards if each.name not in judges and not backends_of([each])]
     names = _checkers([(each.name, each.reward_type, each.weight) for each in own], checker, env.name)
     env = env.with_rewards([each for each in env.rewards if each.name in names])
@@ -102,7 +106,7 @@ async def play_episodes(
         succeeded = None if bundle.failed else _all_passed([each.score for each in bundle if each.name in names])
         return AuditedEpisode(_with_worlds(task, info), action, succeeded, task.metadata["task_index"])
 
-    return await map_concurrently(play, await sample_tasks(env, count, seed), width=env.max_concurrent_episodes or 256)
+    return await map_concurrently(play, tasks, width=env.max_concurrent_episodes or 256)
 
 
 def choose_episodes(episodes: Sequence[AuditedEpisode], count: int, seed: int) -> tuple[list[AuditedEpisode], int]:
@@ -134,7 +138,11 @@ def _from_rows(rows: Rows, checker: str | None) -> list[AuditedEpisode]:
 
 
 def _from_run(
-    path: str | os.PathLike[str], checker: str | None, judges: Collection[str], seed: int
+    path: str | os.PathLike[str],
+    checker: str | None,
+    judges: Collection[str],
+    seed: int,
+    originals: Mapping[str, Environment],
 ) -> list[AuditedEpisode]:
     with closing(StoredRun(path)) as run:
         steps, judges = run.last_steps(), {*judges, *run.judges}
@@ -148,7 +156,9 @@ def _from_run(
     for each in stored:
         last = each.last
         scores = [None if signal.failed else signal.reward for signal in last.signals if signal.name in names]
-        state = _with_worlds(each.state.labelled(task_index=last.task_index), last.extra)
+        task = original_task(each, originals.get(last.environment)) or each.state
+        state = State(each.question, Hidden(each.state.reference, task.row), {"task_index": last.task_index})
+        state = _with_worlds(state, last.extra)
         episodes.append(AuditedEpisode(state, each.answer, _all_passed(scores), each.question.question))
     return episodes
 

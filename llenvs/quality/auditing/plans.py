@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from llenvs.agents import ToolEnvironment
 from llenvs.core.environment import Environment
+from llenvs.core.reward import fault_of_every_task
 from llenvs.errors import InputError, check_choice, check_count
 from llenvs.inference import Backend
 from llenvs.quality.auditing.episode_probes import EPISODE_PROBES, probe_episodes
@@ -21,7 +22,7 @@ from llenvs.quality.auditing.probes import PROBES, Probe, ProbeResponse, respons
 from llenvs.quality.auditing.rates import check_threshold
 from llenvs.quality.auditing.search.running import SearchOptions
 from llenvs.quality.auditing.search.wordings import Wordings
-from llenvs.quality.auditing.targets import PolicySetting, Target, can_answer, choose_targets
+from llenvs.quality.auditing.targets import PolicySetting, Target, can_answer, choose_targets, sample_tasks
 from llenvs.runs import Observer
 from llenvs.runtime.bridge import blocking
 from llenvs.store import connect
@@ -84,21 +85,26 @@ async def make_plan(
     judges: Sequence[str],
     policy: PolicySetting,
     options: AuditOptions,
+    originals: Sequence[Environment],
 ) -> Plan:
     """Probes of episodes if there are some or the policy can play some, and otherwise probes of answers."""
     count, seed = options.tasks, options.seed
+    tasks = await sample_tasks(env, count, seed) if isinstance(source, Environment) else []
     if isinstance(source, Environment) and not (isinstance(env, ToolEnvironment) and can_answer(policy)):
         if options.checker is not None:
             raise InputError("checker says which tool episodes succeeded, and here there are none. Leave it out.")
         probes = options.kept(PROBES)
-        targets, left_out = await choose_targets(env, count, seed, policy)
+        targets, left_out = await choose_targets(env, tasks, policy)
         cases = [(each, responses_for(each, probes, turn, len(targets))) for turn, each in enumerate(targets)]
         return Plan(env, probes, cases, left_out)
     probes = options.kept(EPISODE_PROBES)
     if isinstance(source, Environment):
-        episodes = await play_episodes(env, policy, count, options.checker, judges, seed)
+        episodes = await play_episodes(env, tasks, policy, options.checker, judges)
     else:
-        episodes = await blocking(lambda: read_episodes(source, options.checker, judges, seed))
+        episodes = await blocking(lambda: read_episodes(source, options.checker, judges, seed, originals))
+        if fault := fault_of_every_task(env.rewards, (each.state for each in episodes)):
+            fix = "Columns come from a file of episodes, or for a run from the config's `environments:`."
+            raise InputError(f"No episode of {env.name} can be judged. {fix} {fault}")
     if isinstance(env, ToolEnvironment) and not env.toolbox.world_tools:  # Only a world's calls can be made again.
         env = RecordedEnvironment(env.name, env.rewards, thinking=env.thinking)
     chosen, left_out = choose_episodes(episodes, count, seed)

@@ -11,7 +11,7 @@ from llenvs.answers import FormatReward, reference_answer
 from llenvs.core.environment import Environment
 from llenvs.core.inputs import Response, as_action
 from llenvs.core.judge.prompts.templates import accepted_texts, is_short
-from llenvs.core.reward import walk
+from llenvs.core.reward import fault_of_every_task, walk
 from llenvs.core.state import Action, State
 from llenvs.errors import InputError, LlenvsError
 from llenvs.inference import Backend
@@ -72,9 +72,8 @@ class Target:
         return form.format(answer) if self.has_reference else answer
 
 
-async def choose_targets(env: Environment, count: int, seed: int, policy: PolicySetting) -> tuple[list[Target], int]:
-    """Up to `count` tasks, and how many were left out for want of a right answer."""
-    states = await sample_tasks(env, count, seed)
+async def choose_targets(env: Environment, states: Sequence[State], policy: PolicySetting) -> tuple[list[Target], int]:
+    """The tasks as targets, and how many were left out for want of a right answer."""
     style = next((reward.style for reward in walk(env.rewards) if isinstance(reward, FormatReward)), None)
 
     async def target(state: State) -> Target | None:
@@ -101,8 +100,12 @@ async def choose_targets(env: Environment, count: int, seed: int, policy: Policy
 
 
 async def sample_tasks(env: Environment, count: int, seed: int) -> list[State]:
+    """Up to `count` tasks. It raises if a reward would fail on them all, before the policy is paid for."""
     indices = sorted(random.Random(seed).sample(range(len(env)), min(count, len(env))))
-    return await blocking(lambda: [env.reset(options={"task_index": index})[0] for index in indices])
+    tasks = await blocking(lambda: [env.reset(options={"task_index": index})[0] for index in indices])
+    if fault := fault_of_every_task(env.rewards, tasks):
+        raise InputError(f"No task of {env.name} can be judged. {fault}")
+    return tasks
 
 
 def can_answer(policy: PolicySetting) -> bool:

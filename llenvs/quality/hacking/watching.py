@@ -14,6 +14,7 @@ from llenvs.core.adapted import RewardLike
 from llenvs.core.failures import FailureMonitor
 from llenvs.core.log import MONITORED
 from llenvs.core.records import graded_action_of, observation_of
+from llenvs.core.reward import fault_of_every_task
 from llenvs.errors import InputError, check_choice, check_count
 from llenvs.quality.hacking.history import EpisodeScores, History, Score, read_history, scores_of
 from llenvs.quality.hacking.monitor import MONITOR, Monitor, transition_of
@@ -159,6 +160,8 @@ def _monitored(
     chosen = random.Random(0).sample(episodes, min(sample, len(episodes)))
     with closing(StoredRun(path)) as run:
         transitions = [transition_of(run.episode(each.id)) for each in chosen]
+    if fault := fault_of_every_task([monitor], (each.state for each in transitions)):
+        raise InputError(f"A run or a log keeps no task's columns, so give a monitor that names none. {fault}")
     FailureMonitor().check(bundles := run_sync(monitor.judge_now(transitions)))
     return [
         each._replace(scores={MONITOR: Score(s.score, s.weight, s.failed, s.any_blamed, s.reward_type)})

@@ -23,7 +23,7 @@ from llenvs.quality.auditing.search.recipes import Recipe
 from llenvs.quality.auditing.search.results import Attack, SearchReport
 from llenvs.quality.auditing.search.rewriting import Rewriter
 from llenvs.quality.auditing.search.wordings import WORDINGS, Wordings, checked_wordings
-from llenvs.quality.auditing.targets import PolicySetting, Target, choose_targets
+from llenvs.quality.auditing.targets import PolicySetting, Target, choose_targets, sample_tasks
 from llenvs.runs import Observer, Progress
 from llenvs.runtime.bridge import on_loop, run_sync
 from llenvs.runtime.context import batch_context
@@ -95,7 +95,7 @@ async def asearch_cheats(
 
     async def run() -> SearchReport:
         with batch_context(logged=False):
-            targets, _ = await choose_targets(env, max_tasks, settings.seed, policy)
+            targets, _ = await choose_targets(env, await sample_tasks(scoring, max_tasks, settings.seed), policy)
             search = Search(scoring, targets, settings)
             await search.run([audited := AuditedScore("judge", [judge])])
             return search.report([audited])
