@@ -74,3 +74,7 @@ def test_a_run_in_which_every_task_would_fail_is_refused_before_any_call(judge, 
         with pytest.raises(InputError, match=r"No task of tasks.jsonl can be judged.*Did you mean 'rubric'"):
             run(parse_config({"model": model, "judge": panel, "environments": [tasks]}, tmp_path), tmp_path / "run")
         assert not server.requests
+
+
+def test_a_line_break_that_yaml_left_unread_is_no_latex():
+    assert JudgeReward(ScriptedBackend("[[10]]"), r"Rubric:\n{rubric}\n{response}").score("Q", "R").failed

@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 _PART_OF_REPLY = re.compile(
     r"(?:your|final)_\w+|score|rating|grade|verdict|number|reason(?:ing)?|explanation|rationale", re.I
 )
-_LITERAL = re.compile(r"\\\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]")
+_LITERAL = re.compile(r"\\(?!n\{)\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]")
 _CODE = re.compile(
     r"""\bf"[^"\n]*" | \bf'[^'\n]*' | "[^"\n]*"\.format\( | '[^'\n]*'\.format\(  # Python's strings
       | \$\{[A-Z_\d]+\} | `[^`\n]*\$\{[^`\n]*`  # the shell's and JavaScript's
@@ -87,8 +87,7 @@ def asks_yes_or_no(prompt: str) -> bool:
 
 def columns_named(template: str, own: Collection[str]) -> tuple[str, ...]:
     """The placeholders that only a task's row can fill. The judge fills its `own`."""
-    prose = _CODE.sub(" ", _LITERAL.sub(" ", template))
-    return tuple(name for name in _parts(prose)[1::2] if name not in own and _is_placeholder(prose, name))
+    return tuple(name for name in _placeholders(template, _LITERAL, _CODE) if name not in own)
 
 
 def missing_column(names: Sequence[str], row: Mapping[str, Any]) -> str | None:
@@ -159,16 +158,16 @@ def _parts(template: str) -> tuple[str, ...]:
     return tuple(_PLACEHOLDER.split(template))
 
 
-def _is_placeholder(template: str, name: str) -> bool:
-    """Whether a name in braces is meant to be filled, and is no LaTeX, JSON or form of the judge's reply."""
-    if not name.isidentifier() or len(name) <= 2 or _PART_OF_REPLY.fullmatch(name):
-        return False
-    # It may be LaTeX's or a verdict's in one place, and a placeholder in another.
-    return f"{{{name}}}" in _LITERAL.sub("", template)
+def _placeholders(template: str, *skipped: re.Pattern[str]) -> list[str]:
+    """The names in braces outside what is `skipped`, apart from short ones and parts of the judge's reply."""
+    for pattern in skipped:
+        template = pattern.sub(" ", template)
+    names = _PLACEHOLDER.findall(template)
+    return [name for name in names if name.isidentifier() and len(name) > 2 and not _PART_OF_REPLY.fullmatch(name)]
 
 
 @lru_cache(maxsize=1024)
 def _warn_of_unfilled(template: str, name: str, known: tuple[str, ...]) -> None:
     """A judge's `instructions` are prose, so there a name that nothing fills does not fail the task."""
-    if _is_placeholder(template, name):
+    if name in _placeholders(template, _LITERAL):
         logger.warning("The judge sees {%s} as written. %s", name, unknown("placeholder", name, map(str, known)))
