@@ -78,3 +78,13 @@ def test_a_run_in_which_every_task_would_fail_is_refused_before_any_call(judge, 
 
 def test_a_line_break_that_yaml_left_unread_is_no_latex():
     assert JudgeReward(ScriptedBackend("[[10]]"), r"Rubric:\n{rubric}\n{response}").score("Q", "R").failed
+
+
+def test_latex_with_an_option_is_no_hole():
+    assert JudgeReward(ScriptedBackend("[[10]]"), r"\documentclass[12pt]{article} {response}").score("Q", "R").reward
+
+
+def test_a_column_is_offered_once():
+    judge = JudgeReward(ScriptedBackend("[[10]]"), "{notes} {response}")
+    (signal,) = judge.score_batch(["Q"], ["R"], rows=[{"question": "Q"}])
+    assert "Choose from: ground_truth, question." in signal.error

@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 _PART_OF_REPLY = re.compile(
     r"(?:your|final)_\w+|score|rating|grade|verdict|number|reason(?:ing)?|explanation|rationale", re.I
 )
-_LITERAL = re.compile(r"\\(?!n\{)\w+(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]")
+_LITERAL = re.compile(r"\\(?!n\{)\w+(?:\[[^][]*\])?(?:\{[^{}]*\})+|\{\{\w+\}\}|\[\[\{\w+\}\]\]")
 _CODE = re.compile(
     r"""\bf"[^"\n]*" | \bf'[^'\n]*' | "[^"\n]*"\.format\( | '[^'\n]*'\.format\(  # Python's strings
       | \$\{[A-Z_\d]+\} | `[^`\n]*\$\{[^`\n]*`  # the shell's and JavaScript's
@@ -94,7 +94,7 @@ def missing_column(names: Sequence[str], row: Mapping[str, Any]) -> str | None:
     """What to tell the user if `row` lacks one of these columns."""
     for name in names:
         if _column(name, row) is None:
-            error = unknown("placeholder", name, ["question", "ground_truth", *map(str, row)])
+            error = unknown("placeholder", name, {"question", "ground_truth", *map(str, row)})
             return (
                 f"The task has no column for the template's {{{name}}}. {error} For plain text, write {{{{{name}}}}}."
             )
