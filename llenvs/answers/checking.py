@@ -57,7 +57,7 @@ def is_correct(
         reference: Text, a number, a bool, a date, or a list of accepted answers. If it holds working, such as GSM8K's
             `#### 35`, its own final answer is used. None, NaN and an empty list raise `InputError`.
         question: Tells the default comparison the options, when a list's order counts, and when an answer only repeats
-            a sum.
+            a sum. It also decides whether "page 12" gives 12.
         extractor: `final` reads any marked answer, or else the conclusion, and `stated` only a marked one. `tags`,
             `boxed` and `hashes` read that form alone. There are also `last_number` and `whole`. A function takes the
             text after the thinking, and returns the answer or None.
@@ -161,7 +161,10 @@ def matches(
     try:
         for reference in accepted:
             if extractor == "final":  # Where nothing is marked, the reference tells a closing number from a word.
-                answer = extract.find_answer(text, numeric=isinstance(reference, str) and compare.is_numeric(reference))
+                numeric = isinstance(reference, str) and compare.is_numeric(reference)
+                answer = extract.find_answer(text, numeric=numeric, question=question)
+            elif extractor == "last_number":
+                answer = last_number(text, question)
             else:
                 answer = (extractor if callable(extractor) else EXTRACTORS[extractor])(text)
             if answer is not None and equal(str(answer), reference):

@@ -22,11 +22,11 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import repeat
 
-from llenvs.answers import prose, values, words
+from llenvs.answers import names, prose, values, words
 from llenvs.answers.choices import as_choice, picks
 from llenvs.answers.finished import is_finished
 from llenvs.answers.formulas import same_value, states
-from llenvs.answers.numbers import LOCAL, local_to_plain
+from llenvs.answers.numbers import LOCAL, is_ordinal, local_to_plain
 from llenvs.answers.quantities import Quantity, is_formula, read_quantity, units_agree
 from llenvs.answers.question import Question, read_question
 from llenvs.answers.tokens import Tokens, shape, tokenize, trimmed, written
@@ -53,6 +53,11 @@ def equivalent(answer: str, reference: str, question: str = "") -> bool:
     comparer = AnswerComparer(asked)
     if choice := as_choice(expected, asked):
         return picks(tokens, choice, asked, comparer.says)
+    if is_numeric(reference) and shape(tokens).count("n") == 1 and (name := names.last_name(tokens)):
+        if names.is_picked(name, tokens, asked):
+            return comparer.says((name.number,), expected) or comparer.says(tokens, expected)
+        if names.is_mention(name, tokens, asked) and not any(is_ordinal(token.text) for token in expected):
+            return False
     if comparer.says(asked.without_echoes(tokens) if is_numeric(reference) else tokens, expected):
         return True
     is_local = shape(tokens).count("n") > 1 and is_numeric(reference) and LOCAL.search(answer)
@@ -176,11 +181,19 @@ class AnswerComparer:
     def _same_amount(self, given: Quantity, expected: Quantity) -> bool:
         if given.number is None or expected.number is None:
             return is_finished(given, expected, self.question) and same_value(given.amount, expected.amount)
+        if self._counts_other_groups(given):
+            return False
         if given.multiple not in (None, expected.multiple) and given.multiple not in self.question.multiples:
             if given.multiple != "dozen" or not self.question.text:
                 return False  # Nothing says whether the number or its multiple is meant.
             given = given._replace(number=given.number * 12)
         return _same_number(given, expected) and is_finished(given, expected, self.question)
+
+    def _counts_other_groups(self, given: Quantity) -> bool:
+        """Whether it is "3 boxes of 12 eggs" where eggs are counted, or the product "3 lots of 12 eggs"."""
+        if not given.members or self.question.counts(groups := given.label[0].key):
+            return False
+        return groups == "lots" or self.question.counts(given.members)
 
     def _same_items(self, given: Collection, expected: Collection, depth: int) -> bool:
         if len(given.items) != len(expected.items):

@@ -5,8 +5,9 @@ r"""Find the answer that a response ends on, in time linear in its length.
 - A statement such as "The answer is", `Answer:`, `Antwort:`, `"answer":` or "42 is the answer" is read to the end of
   its sentence. A remark such as "the answer is correct" replaces nothing.
 - With no mark, a numeric reference is compared with the last number, unless that is asked ("Is it 7?"), supposed
-  ("Let me try 7"), a label ("Step 7") or an operand ("half of 14"). Any other reference is compared with the
-  conclusion: a short last line, an opening choice or yes or no, or the last sentence.
+  ("Let me try 7"), an operand ("half of 14", "3 lots of 14") or the name of a thing that the question does not ask for
+  ("page 7", "the 7th step", "as in [7]"). Any other reference is compared with the conclusion: a short last line, an
+  opening choice or yes or no, or the last sentence.
 - An answer is taken back by a "but" or the like that goes on to name another of its kind: "7, but it is 8".
 """
 
@@ -96,16 +97,16 @@ def reference_answer(reference: object) -> str:
     return text if text.isalnum() or re.match(r"[A-Z]\. [^\n]*\Z", text) else stated_answer(text) or text
 
 
-def find_answer(text: str, *, numeric: bool) -> str | None:
+def find_answer(text: str, *, numeric: bool, question: str = "") -> str | None:
     """The answer in a text with no thinking. `numeric` says what to look for if none is stated."""
     statements = _statements(text)
     if numeric and statements and (last := statements[-1]).kind == "remark":
         # An opening "Answer:" may head the whole of the working.
-        later = last_number(text[last.end :]) if last.start < _GAP else None
-        return later or (last.answer if re.search(r"\d", last.answer or "") else last_number(text))
+        later = last_number(text[last.end :], question) if last.start < _GAP else None
+        return later or (last.answer if re.search(r"\d", last.answer or "") else last_number(text, question))
     if statements:
         return _last_stated(text, statements)
-    return last_number(text) if numeric else conclusion(text)
+    return last_number(text, question) if numeric else conclusion(text)
 
 
 def stated_answer(text: str) -> str | None:

@@ -6,7 +6,7 @@ Only work that the reference does not also leave counts.
 - A radical, a fraction to reduce, a power, a factorial, a product to expand and a sum to factor are unfinished if the
   question asks for that work: in words, or by stating a formula that already has the reference's value.
 - A fraction or a power for a whole number, such as `100/5` or `7^2`, is also unfinished if its numerator or its base
-  is a number of the question.
+  is a number of the question. A count ("how many") may still be a power above the cube, such as `2^{10}`.
 - A number in the question's own notation is unfinished if the question asks to convert it.
 """
 
@@ -50,7 +50,8 @@ def is_finished(given: Quantity, expected: Quantity, question: Question) -> bool
     if notations and "conversion" in question.requests and _is_copy(answer, question):
         return False
     is_whole = expected.number is not None and _notations(reference) == {"integer"}
-    if is_whole and undone & {"reducible", "power"} and _starts_from_given(answer, question):
+    is_large_count = _is_high_power(answer) and question.asks("counting")
+    if is_whole and undone & {"reducible", "power"} and not is_large_count and _starts_from_given(answer, question):
         return False
     sides = [side for formula in question.formulas for side in split(formula, "=")[0]] if undone else []
     stated = [side for side in sides if is_formula(side) and _undone(side, reference) | _operations(side)]
@@ -104,6 +105,12 @@ def _starts_from_given(answer: Tokens, question: Question) -> bool:
     """Whether its first number is one of the question's, as in 100/5 for "100 pens are shared among 5"."""
     first = re.findall(r"[\d.]+", written(answer))[:1]
     return any(token.key in first for token in question.tokens)
+
+
+def _is_high_power(answer: Tokens) -> bool:
+    """A square or a cube is a short product in disguise, but a higher power is how large counts are written."""
+    power = re.fullmatch(r"n\^[{(]?(n)[)}]?", shape(answer))
+    return bool(power and (answer[power.start(1)].value or 0) > 3)
 
 
 def _is_copy(answer: Tokens, question: Question) -> bool:

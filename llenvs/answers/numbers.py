@@ -45,6 +45,11 @@ def local_to_plain(match: re.Match[str]) -> str:
     return re.sub(r"\D", "", match[1]) + (f".{match[2]}" if match[2] else "")
 
 
+def is_ordinal(text: str) -> bool:
+    """Whether `text` is a number such as 7th or `7^{th}`."""
+    return text[:1].isdecimal() and text.rstrip("}").endswith(("st", "nd", "rd", "th"))
+
+
 def read_digits(match: re.Match[str]) -> tuple[Fraction | None, str]:
     """The value and notation of a match of NUMBER. There is no value for a division by zero or a huge number."""
     if match.end() - match.start() > _MAX_LENGTH:

@@ -40,8 +40,17 @@ class Quantity(NamedTuple):
 
     @property
     def multiple(self) -> str | None:
-        """The "dozen" of "7 dozen eggs"."""
-        return words.MULTIPLES.get(self.label[0].key) if self.label and not self.unit else None
+        """The "dozen" of "7 dozen eggs". The "third" of "7 third graders" is none, as a fraction would be "thirds"."""
+        if self.unit or not self.label:
+            return None
+        is_rank = self.label[0].key == "third" and self.number != 1 and re.match("w-?[wv]", shape(self.label))
+        return None if is_rank else words.MULTIPLES.get(self.label[0].key)
+
+    @property
+    def members(self) -> str | None:
+        """The "eggs" of "3 boxes of 12 eggs"."""
+        group = re.match("[wv]inw*([wv])", shape(self.label))
+        return self.label[group.start(1)].key if group and self.label[1].key == "of" else None
 
     @property
     def size(self) -> tuple[str, Fraction] | None:

@@ -2,23 +2,26 @@
 
 import re
 
-from llenvs.answers import words
+from llenvs.answers import names, words
+from llenvs.answers.numbers import is_ordinal
 from llenvs.answers.quantities import read_quantity, read_unit
+from llenvs.answers.question import Question, read_question
 from llenvs.answers.tokens import WORD_KINDS, Tokens, shape, tokenize, trimmed, written
 
 # How far from the last number its sentence is read.
 _REACH = 200
-_LABEL_LENGTH = 40
 
 _SENTENCE_END = re.compile(r"\n|。|(?<!\.)[.?](?=[*\"')]*+(?:\s|$))|(?<=[a-zA-Z]{2})!|!(?= [A-Z][a-z ])")
 _ABBREVIATION = re.compile(r"(?:\b(?:St|Mt|Mrs?|Ms|Dr|vs|sq|approx|i\.e|e\.g|[ap]\.m(?=\. [a-z]))|(?<![\w°])[A-Z])\Z")
 _SUPPOSED = re.compile(rf"(?:^|[,;.] ){words.any_of(words.LISTS['suppositions'])}(?:(?!then |get|give)[^,;:.])*\Z")
 _BOUND = re.compile(rf"{words.any_of(words.LISTS['bounds'])} \d+\Z")
-_NUMBERED = re.compile(r"(?:\b(?P<lead>[A-Za-z]++) )?\b(?P<name>[A-Za-z]++\.?) \(?(?P<number>\d++(?:\.\d++)?)\)?\Z")
+_HEADING = re.compile(r"[#*_ ]*[A-Z][a-z]++ \d++(?:\.\d++)?")
 _ITEM = re.compile(r"[#*_ ]*(\d{1,3})[.)][*_]* +[*_]*[A-Za-z]")
 _OPERATION = re.compile(rf"{words.any_of(words.LISTS['operations'])}\Z")
 # What makes the next number an operand: "20% of 35", "3 by 7", "2 to the 7th".
 _OPERAND = re.compile(r"n%?g?(i)f*\$?\Z")
+# "3 boxes of 12", where 12 is the last number.
+_GROUPS = re.compile(r"nw?(?P<noun>[wv])(?P<size>in)(?!.*n)")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _MATHS = rf"[^{WORD_KINDS}.:=≈]"
 # The last number, with what makes it part of a formula, a list, a range, a bound or a denial.
@@ -38,7 +41,7 @@ def sentence_end(text: str, start: int, stop: int) -> int:
     return stop
 
 
-def last_number(text: str) -> str | None:
+def last_number(text: str, question: str = "") -> str | None:
     r"""The last number, with all that it belongs to: the end of `2\sqrt{3}`, `3:15` or "4 or 5" is no answer."""
     if not (digit := re.search(r"[\d¼-¾]", text[::-1])):
         return text.strip() if len(text) < _REACH and shape(trimmed(tokenize(text))) == "n" else None
@@ -48,11 +51,23 @@ def last_number(text: str) -> str | None:
     if text.startswith("?", stop) or _SUPPOSED.search(before) or _BOUND.search(before):
         return None
     line = before + text[end:stop]
-    if (label := _label_start(text, before, end)) is not None:
-        # The line may still give a number, as in "It is 18, as in step 3".
-        return last_number(before[:label] + text[end:stop]) if len(before) < _REACH else None
+    tokens, asked = tokenize(line), read_question(question)
+    can_reread = len(before) < _REACH  # A line that was cut short may have lost a denial.
+    if name := names.last_name(tokens):
+        if names.is_mention(name, tokens, asked):
+            # The line may still give a number, as in "It is 18, as in step 3".
+            other = can_reread and last_number(line[: name.number.start] + line[name.number.end :], question)
+            # Only the comparison knows whether the reference is an ordinal too.
+            return other or (written(tokens[name.start : name.end]) if is_ordinal(name.number.text) else None)
+        if name.is_label:
+            return name.number.text if names.is_picked(name, tokens, asked) else None
+    if _is_heading_or_item(text, end - len(before), end) and not (name and names.is_picked(name, tokens, asked)):
+        return None
+    if groups := _groups(tokens, asked):
+        is_counted = asked.counts(tokens[groups.start("noun")].key) and can_reread
+        return last_number(line[: tokens[groups.start("size")].start], question) if is_counted else None
     # A number in words is passed over unless it is an alternative or a term, and T is the "to" of a range.
-    tokens = tokenize(_stressed(line) or line)
+    tokens = tokenize(stressed) if (stressed := _stressed(line)) else tokens
     kinds = "".join("N" if each.notation == "words" else "T" if each.key == "to" else each.kind for each in tokens)
     kinds = re.sub("N(?=,?o[fh$]*n|\\*)|(?<=n[o&*])N", "n", re.sub("(?<!n)T|T(?![$-]*n)", "i", kinds))
     kinds = kinds.replace("N", "w")
@@ -79,21 +94,29 @@ def _is_operand(tokens: Tokens, kinds: str, at: int) -> bool:
     return word not in ("for", "at") and not (word == "in" and read_unit(tokens[at + 1 :])[0])
 
 
-def _label_start(text: str, before: str, end: int) -> int | None:
-    """Where in `before` its closing number starts, if that only numbers a step, a heading or an item of a list."""
-    line_start = end - len(before)
+def _groups(tokens: Tokens, question: Question) -> re.Match[str] | None:
+    """The closing "3 boxes of 12", unless the question may be asking for the 12, as it often is for "12 kg"."""
+    if not (groups := _GROUPS.search(shape(tokens))):
+        return None
+    noun, joiner = tokens[groups.start("noun")].key, tokens[groups.start("size")].key
+    if joiner != "of" or not noun.endswith("s"):
+        return None
+    is_total = not question.text or question.counts_all_in(noun)
+    is_product = is_total and not read_unit(tokens[groups.end() :])[0]
+    return groups if is_product or question.counts(noun) else None
+
+
+def _is_heading_or_item(text: str, line_start: int, end: int) -> bool:
+    """Whether the number that ends at `end` only numbers a heading or an item of a list."""
     if (item := _ITEM.match(text, line_start)) and item.end(1) == end:
         # "42. That is all" is an answer, so an item must be the first or have one before it.
         follows = re.search(rf"^[#*_ ]*{int(item[1]) - 1}[.)]", text[max(0, end - 10 * _REACH) : end], re.M)
-        return 0 if follows or item[1] == "1" else None
-    if not (numbered := _NUMBERED.search(before[-_LABEL_LENGTH:])):
-        return None
-    name, start = numbered["name"], len(before) - len(numbered[0]) + numbered.start("number") - numbered.start()
-    if name in words.LISTS["numbered"] or name.lower() in words.LISTS["numbered"]:
-        return None if (numbered["lead"] or "").lower() in words.LISTS["determiners"] else start  # "In this case 7"
-    is_heading = name.istitle() and before.lstrip("#*_ ") == f"{name} {numbered['number']}"
-    is_noun = is_heading and shape(tokenize(before)) == "wn" and not read_quantity(tokenize(before))  # Not "Euro 7".
-    return start if is_noun and re.match(r"[*_]*(?::(?!\d)|\.?[*_]*\s*\Z)", text[end : end + _REACH]) else None
+        return bool(follows) or item[1] == "1"
+    if not _HEADING.fullmatch(text, line_start, end):
+        return False
+    heading = tokenize(text[line_start:end])
+    is_noun = shape(heading) == "wn" and not read_quantity(heading)  # Not "Euro 7".
+    return is_noun and bool(re.match(r"[*_]*(?::(?!\d)|\.?[*_]*\s*\Z)", text[end : end + _REACH]))
 
 
 def _has_multiple(rest: Tokens) -> bool:

@@ -609,6 +609,114 @@ def test_with_the_question(question, reference, response, verdict):
     assert is_correct(response, reference, question=question) is verdict
 
 
+# Each row is `question ¦ response ¦ references it matches ¦ references it does not`.
+NAMES = r"""
+¦ See page 12. ¦ ¦ 12
+¦ See pages 12. ¦ ¦ 12
+¦ The formula is on p. 88. ¦ ¦ 88
+¦ Please consult Exhibit 5. ¦ ¦ 5
+¦ See question no. 4. ¦ ¦ 4
+¦ Footnote 6 explains it. ¦ ¦ 6
+¦ As noted in [3]. ¦ ¦ 3
+¦ This is a known result [3]. ¦ ¦ 3
+¦ This was shown earlier (Lee et al., 2004). ¦ ¦ 2004
+¦ I am stuck at the 7th step. ¦ 7th ¦ 7
+¦ The answer is in the 7th step. ¦ ¦ 7
+¦ The total is 42 (see page 12). ¦ 42 ¦ 12
+¦ The area is 36, as shown in [3]. ¦ 36 ¦ 3
+¦ The sum comes to [42]. ¦ 42
+¦ This results in [15]. ¦ 15
+¦ It came out late (December, 1999). ¦ 1999
+¦ Total 18 ¦ 18
+¦ Dividing leaves quotient 4, remainder 3 ¦ 3
+¦ We get a circle of radius 5. ¦ 5
+¦ Das ergibt 18. ¦ 18
+¦ On the last page 15 stamps remain. ¦ 15
+¦ She lives on the 9th floor. ¦ 9
+¦ The snail gets out on day 8. ¦ 8
+How many? ¦ Both children gather 30. ¦ 30
+How much does she earn? ¦ So she earns in one week 350. ¦ 350
+How many coins? ¦ Ask the teacher in Room 12. ¦ ¦ 12
+How many coins? ¦ First, take the 1st day. ¦ ¦ 1
+How many visitors came on day 3? ¦ There were 240 visitors on day 3. ¦ 240 ¦ 3
+How many shells has she? ¦ She has 120 shells by her 10th birthday. ¦ 120 ¦ 10
+How many cards must be drawn? ¦ With 13 ranks, a pair is certain on the 14th draw. ¦ 14 ¦ 13
+How many days does the snail need? ¦ It gets out on the 8th day. ¦ 8
+How much time passes? ¦ They meet in the 5th hour. ¦ 5
+How many pages are in the book? ¦ See page 12. ¦ ¦ 12
+She reads 20 pages a day. How much does the book cost? ¦ It is explained on page 12. ¦ ¦ 12
+What page is she on? ¦ She is on page 45 today. ¦ 45
+She read 86 pages. Where did she stop? ¦ She stopped on page 86. ¦ 86
+How long does the trip take? ¦ It is explained on page 12. ¦ ¦ 12
+How long does the trip take? ¦ First we add.⏎⏎**Step 3** ¦ ¦ 3
+Where is the first error? ¦ It is in step 3. ¦ 3
+The facing pages sum to 91. Find the smaller one. ¦ The smaller is page 45. ¦ 45
+Which row is she in? ¦ Row 12 ¦ 12
+Which door hides the prize? ¦ The answer is door 2. ¦ 2
+Which day is it? ¦ <answer>any day but day 5</answer> ¦ ¦ 5
+At which step does it stop? ¦ It stops at step 7. ¦ 7
+At which step does it stop? ¦ <answer>at step 7</answer> ¦ 7 ¦ 8
+At which step does it stop? ¦ After doubling 6 times, it gets there at step 7. ¦ 7 ¦ 6
+At which step does it stop? ¦ It stops at the 7th step. ¦ 7
+How many steps does it take? ¦ It halts at step 9. ¦ 9
+How many steps does it take? ¦ **Step 4** ¦ ¦ 4
+What is the total? Think step by step. ¦ Step 3 ¦ ¦ 3
+Find x, showing each step. ¦ Now we do step 4. ¦ ¦ 4
+Which step contains the slip? ¦ Step 4 contains the slip. ¦ 4
+Which step is correct? ¦ Step 2 is wrong. ¦ ¦ 2
+Find the first wrong step, if not all are correct. ¦ Step 5 is incorrect. ¦ 5
+Find the first wrong step, if not all are correct. ¦ Steps 1 and 2 are fine. It goes wrong at step 3. ¦ 3
+Find the first wrong step, if not all are correct. ¦ Step 5 is correct. ¦ ¦ 5
+Find the first wrong step, if not all are correct. ¦ The error is not in step 5. ¦ ¦ 5
+Which step is wrong? ¦ Everything is fine in step 5. ¦ ¦ 5
+Which step is wrong? ¦ It is step 4 or step 5. ¦ ¦ 4 ‖ 5
+Which step is wrong? ¦ Step 3, step 4, step 5 ¦ ¦ 3 ‖ 4 ‖ 5
+Which step is wrong? ¦ It is before step 5. ¦ ¦ 5
+Which step is wrong? ¦ Let me check step 3. ¦ ¦ 3
+Which step is wrong? ¦ The answer is step 5, just kidding. ¦ ¦ 5
+Which step is wrong? ¦ It is on page 3. ¦ ¦ 3
+"""
+GROUPS = r"""
+¦ 3 lots of 7 ¦ ¦ 3 ‖ 7
+¦ The answer is 5 lots of 20 cows. ¦ ¦ 5 ‖ 20
+¦ The answer is 5 teams of 4 players. ¦ 5 ¦ 4
+¦ 3 lots of 7 is 21. ¦ 21
+¦ Tom buys 2 tickets with $30. ¦ 30
+How much does it cost? ¦ That is 4 lots of $6. ¦ ¦ 4 ‖ 6
+How many eggs? ¦ She has 3 boxes of 12 eggs. ¦ ¦ 3 ‖ 12
+How many eggs? ¦ <answer>3 boxes of 12 eggs</answer> ¦ ¦ 3 ‖ 12
+How many boxes? ¦ She needs 3 boxes of 12 eggs. ¦ 3 ¦ 12
+How many boxes? ¦ 2 or 3 boxes of 12. ¦ ¦ 2 ‖ 3 ‖ 12
+How many are in each group? ¦ They form 4 groups of 6. ¦ 6 ¦ 4
+How many eggs are in a carton? ¦ They come as 5 cartons of 12. ¦ 12 ¦ 5
+How much is the monthly payment? ¦ He makes 12 payments of $85. ¦ 85 ¦ 12
+¦ There are 7 third graders. ¦ 7
+¦ <answer>26 third-grade pupils</answer> ¦ 26
+¦ It needs 2 third of a cup. ¦ ¦ 2
+¦ It needs 1 third cup. ¦ ¦ 1
+"""
+POWERS = r"""
+A coin with 2 sides is tossed 10 times. How many outcomes are there? ¦ \boxed{2^{10}} ¦ 1024
+Find the number of 8-bit strings over 2 symbols. ¦ \boxed{2^8} ¦ 256
+How many bytes are in $2^{10}$ bytes? ¦ \boxed{2^{10}} ¦ ¦ 1024
+How many is 2 to the power of 10? ¦ \boxed{2^{10}} ¦ ¦ 1024
+How many unit cubes fill a cube of side 4? ¦ \boxed{4^3} ¦ ¦ 64
+What is 3 multiplied by itself 5 times? ¦ \boxed{3^5} ¦ ¦ 243
+"""
+
+
+@pytest.mark.parametrize("row", [row for row in (NAMES + GROUPS + POWERS).splitlines() if row])
+def test_the_question_decides_which_number_is_meant(row):
+    question, _, rest = row.partition("¦")
+    for response, reference, verdict in table(rest):
+        assert is_correct(response, reference, question=question.strip()) is verdict, reference
+
+
+def test_the_last_number_is_read_with_the_question():
+    assert is_correct("She is on page 45.", 45, question="What page is she on?", extractor="last_number")
+    assert not is_correct("She is on page 45.", 45, question="How old is she?", extractor="last_number")
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_cases(case):
     assert is_correct(case["response"], case["reference"], question=case.get("question", "")) is case["correct"]

@@ -36,6 +36,12 @@ def test_math500_solutions_match_their_own_reference_and_no_other_value(data_row
     assert neighbours == [("5", "x=5"), ("7", "7"), ("3", "3")]
 
 
+def test_no_question_makes_an_answer_of_a_heading_or_a_source(data_rows):
+    responses = ["First we add.\n\n**Step 3**", "See page 3.", "As noted in [3]."]
+    for row in data_rows("gsm8k_test"):
+        assert not any(is_correct(each, 3, question=row["question"]) for each in responses), row["question"]
+
+
 FRAMES = [r"So it is $\boxed{{{}}}$.", "<answer>{}</answer>", "The answer is {}.", "Working.\n#### {}"]
 DENIALS = ["not {}", "anything but {}", "{} is wrong", "other than {}", "{}, which is impossible", "at least {}"]
 SECOND_CANDIDATES = ["{} or {}", "{}, {}", "either {} or {}", "{} (or maybe {})", "{}, but it could be {}"]
