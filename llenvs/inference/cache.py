@@ -63,11 +63,8 @@ class ReplyCache:
             self._recent.move_to_end(key)
             return replayed(self._recent[key])
         store = self._store(setting, context)
-        if store is not None and (stored := self._read(store, key)) is not None:
-            if isinstance(setting, bool):  # The run paid for it before it was stopped, and has yet to count it.
-                self._remember(key, stored, None)
-                return stored
-            return replayed(stored)
+        if store is not None and (stored := self._read(store, key, is_run=isinstance(setting, bool))) is not None:
+            return stored
 
         self._followers[key] = []
         outcome = None
@@ -104,13 +101,19 @@ class ReplyCache:
             self._stores[path] = Store.for_cache(path)
         return self._stores[path]
 
-    def _read(self, store: Store, key: bytes) -> Completion | None:
+    def _read(self, store: Store, key: bytes, is_run: bool) -> Completion | None:
+        """The stored reply. One that a run paid for before it was stopped has yet to be counted, and so is once."""
         try:
-            stored = store.reply(key)
+            if (stored := store.reply(key)) is None:
+                return None
+            is_uncounted = is_run and store.is_earlier_reply(key)
         except StoreError as error:
             self._warn(error)
             return None
-        return None if stored is None else reply_from_json(stored)
+        if not is_uncounted:
+            return replayed(reply_from_json(stored))
+        self._remember(key, reply := reply_from_json(stored), store)
+        return reply
 
     def _remember(self, key: bytes, reply: Completion, store: Store | None) -> None:
         self._recent[key] = reply

@@ -54,6 +54,7 @@ class Store:
         self._rows: RowWriter | None = None
         self._peers: PeerReplies | None = None
         self._reply_keys: KeyFilter | None = None
+        self._last_earlier_reply = math.inf
         self._max_bytes: int | None = None
         self._is_log = False
         self._writing_since = math.inf
@@ -86,11 +87,12 @@ class Store:
         keys = KeyFilter(self._queued.replies | self._being_written.replies)
         with self._reading() as db:
             keys.update(key for (key,) in db.execute("SELECT key FROM replies"))
-        self._reply_keys = keys
+            (last,) = db.execute("SELECT coalesce(max(rowid), 0) FROM replies").fetchone()
+        self._reply_keys, self._last_earlier_reply = keys, last
         try:
             yield
         finally:
-            self._reply_keys = None
+            self._reply_keys, self._last_earlier_reply = None, math.inf
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
@@ -123,6 +125,12 @@ class Store:
         with self._reading() as db:
             row = db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
         return row[0] if row else self._peers.get(key) if self._peers else None
+
+    def is_earlier_reply(self, key: bytes) -> bool:
+        """Whether the reply under `key` was written before `only_writer` began, and not added again since."""
+        query = "SELECT 1 FROM replies WHERE key = ? AND rowid <= ?"
+        with self._reading() as db:
+            return db.execute(query, (key, self._last_earlier_reply)).fetchone() is not None
 
     def add(
         self,

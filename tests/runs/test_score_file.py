@@ -101,12 +101,12 @@ def test_a_batch_that_exhausts_the_worker_is_checked_here(two_cores, monkeypatch
     assert [reward for _, reward in graded(tmp_path, rows)] == [0, 1, 0]
 
 
-def test_a_reply_is_not_paid_for_again_once_memory_has_forgotten_it(monkeypatch, tmp_path):
+def test_a_reply_is_not_paid_for_or_counted_again_once_memory_has_forgotten_it(monkeypatch, tmp_path):
     monkeypatch.setattr("llenvs.inference.cache.REMEMBERED_REPLIES", 1)
     monkeypatch.setattr("llenvs.runs.engine.EPISODES_UNDER_WAY", 1)
     rows = [{"question": "Why?", "response": response} for response in "abcabc"]
     prompts = []
     with JudgeServer(lambda prompt: prompts.append(prompt) or "[[7]]") as server:
         config = parse_config({"judge": {"model": {"model": "m", "base_url": server.url}}})
-        score_file(write(tmp_path / "rows.jsonl", rows), config, tmp_path / "run")
-    assert len(prompts) == 3
+        summary = score_file(write(tmp_path / "rows.jsonl", rows), config, tmp_path / "run")
+    assert len(prompts) == summary["environments"]["rows.jsonl"]["signals"]["judge"]["usage"]["calls"] == 3
