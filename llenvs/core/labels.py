@@ -32,8 +32,10 @@ LONGEST_TAG = 100
 
 def row_labels(row: Mapping[str, Any], tag_columns: Sequence[str] = ()) -> dict[str, Any]:
     """The labels in a row's usual columns and in `tag_columns`."""
+    if not (isinstance(row, Mapping) and (columns := _columns(tuple(row), tuple(tag_columns)))):
+        return {}
     tags = {}
-    for name, column in _columns(tuple(row), tuple(tag_columns)) if isinstance(row, Mapping) else ():
+    for name, column in columns:
         value = column_value(row, column)
         if name == "level" and isinstance(value, Mapping):  # reasoning-gym can have a level for each attribute.
             value = " ".join(f"{key}={each}" for key, each in value.items())

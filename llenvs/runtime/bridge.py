@@ -214,7 +214,7 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
         quiet_turns = 0
         while quiet_turns < QUIET_TURNS and started < len(items):
             before = started
-            await asyncio.sleep(0)
+            await next_turn()
             quiet_turns = quiet_turns + 1 if started == before else 0
         return len(items) - started
 
