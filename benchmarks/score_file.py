@@ -1,7 +1,8 @@
 """The rate and peak memory of `llenvs score`, start-up included, beside `score_batch` against the same instant server.
 
 The rows have references, so the command also runs the answer checker and stores every prompt and reply, which
-`score_batch` does not. CPU time is that of the command's own process, without the checker's worker.
+`score_batch` does not. CPU time is that of the command's own process, without the checker's worker. The two take
+turns, and the figures are medians.
 
 Run: python benchmarks/score_file.py [ROWS ...]
 """
@@ -13,11 +14,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import fast_server
 import throughput
 
 GROUP = 8
+ROUNDS = 5
 
 
 def make_row(number):
@@ -42,17 +45,23 @@ def measure(count, url, folder):
     return count / seconds, 1e6 * (usage.ru_utime + usage.ru_stime) / count, usage.ru_maxrss / 1024
 
 
+def one_round(count, url):
+    """`measure`'s figures, and the rate of `score_batch` just before."""
+    batch = min(5000, count)
+    peer = batch / throughput.measure("score_batch", url, count=batch, repeats=5)["seconds"]
+    with tempfile.TemporaryDirectory() as folder:
+        return *measure(count, url, Path(folder)), peer
+
+
 def main(sizes):
     with fast_server.running() as url:
-        batch = min(5000, *sizes)
-        peer = batch / throughput.measure("score_batch", url, count=batch, repeats=5)["seconds"]
-        print(f"score_batch, {batch:9,} rows: {peer:6.0f}/s", flush=True)
         for count in sizes:
-            with tempfile.TemporaryDirectory() as folder:
-                rate, cpu, peak = measure(count, url, Path(folder))
+            rounds = [one_round(count, url) for _ in range(ROUNDS)]
+            rate, cpu, peak, peer = map(median, zip(*rounds, strict=True))
+            ratios = [each[0] / each[-1] for each in rounds]
             print(
-                f"llenvs score, {count:8,} rows: {rate:6.0f}/s  {rate / peer:.2f} of score_batch's"
-                f"  {cpu:.0f} µs of CPU a row  peak {peak:.0f} MB",
+                f"llenvs score, {count:,} rows: {rate:.0f}/s, {cpu:.0f} µs of CPU a row, peak {peak:.0f} MB. "
+                f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) of score_batch's {peer:.0f}/s",
                 flush=True,
             )
 
