@@ -32,7 +32,7 @@ PACKAGES = {
     "llenvs.adapters": ["column_finder", "choices", "notation"],
     "llenvs.adapters.reasoning_gym": ["load", "checkers", "repairs"],
     "llenvs.agents": [],
-    "llenvs.answers": ["extraction", "comparison", "question", "finished", "workers.run_limited"],
+    "llenvs.answers": ["extraction", "comparison", "question", "names", "finished", "workers.run_limited"],
     "llenvs.code": [],
     "llenvs.config": ["judges.JudgeRegistry"],
     "llenvs.files": [],
