@@ -75,6 +75,7 @@ class Environment(ABC):
     `step` is pure, so one state can be stepped many times, but not once its episode is done. A subclass writes
     `__len__`, `start` and `advance`, and keeps all that changes during an episode in the state. The base class checks
     the input, writes the log, and keeps `environment`, `task_index`, `turn` and `done` in each state's `metadata`.
+    It pays a step that trips a `Veto` at most the floor, and the later steps of that episode at most 0.
 
     Args:
         log: A SQLite file to record every step in.
@@ -92,7 +93,7 @@ class Environment(ABC):
     """Whether stepping changes the outside world. "recorded" calls are not made twice when a run replays an episode.
     Under "repeated" they are, so `--batch` is refused and a resume warns."""
     recovers_from_failures = False
-    """True if later steps make good a failed one. The subclass then sets `failed` on the last step itself."""
+    """True if later steps make good a failed or vetoed one. The subclass then sets `failed` on the last step itself."""
     grades_each_turn = False
     """True if every turn is graded as an answer, so that an episode that is cut short needs no closing turn."""
     pays_last_step = True
@@ -200,8 +201,9 @@ class Environment(ABC):
             index = self._checked_index(options["task_index"])
         else:
             index, self._next_task = self._next_task, (self._next_task + 1) % len(self)
-        if not isinstance(state := self.start(index), State):
-            raise InputError(f"{type(self).__name__}.start must return State(observation, hidden), not {state!r:.60}.")
+        if not (isinstance(state := self.start(index), State) and isinstance(state.observation, Observation)):
+            wanted = "State(Observation(prompt), Hidden(reference))"
+            raise InputError(f"{type(self).__name__}.start must return {wanted}, not {state!r:.60}.")
         return state.labelled(environment=self.name, task_index=index, done=False), {"task_index": index}
 
     def step(self, state: State, action: Action) -> StepResult:
@@ -224,6 +226,8 @@ class Environment(ABC):
                 results = await self._checked_advance(states, actions)
             if not self.recovers_from_failures:
                 results = list(map(_with_earlier_failure, results, states))
+                if any(reward.can_veto for reward in self.rewards):
+                    results = list(map(_under_veto, results, states))
             steps = list(zip(states, actions, results, strict=True))
             if self.log is None:
                 return [_labelled(result, state) for state, _, result in steps]
@@ -279,6 +283,15 @@ def _with_earlier_failure(result: StepResult, state: State) -> StepResult:
     if result.done:
         return replace(result, failed=True) if state.metadata.get("step_failed") else result
     return replace(result, next_state=result.next_state.labelled(step_failed=True)) if result.failed else result
+
+
+def _under_veto(result: StepResult, state: State) -> StepResult:
+    """Pay a vetoed step no more than its floor, and nothing above 0 for the rest of its episode."""
+    if not (result.rewards.vetoed or state.metadata.get("step_vetoed")):
+        return result
+    most = result.rewards.total if result.rewards.vetoed else 0.0
+    next_state = result.next_state if result.done else result.next_state.labelled(step_vetoed=True)
+    return replace(result, reward=min(result.reward, most), next_state=next_state)
 
 
 def _labelled(result: StepResult, state: State, episode: str | None = None) -> StepResult:

@@ -92,6 +92,13 @@ class Action:
         return self.source or self
 
     @property
+    def shown(self) -> str:
+        """The last assistant turn's text as a judge sees it. Unlike `text`, it keeps what only may be thinking."""
+        if not self.turns:
+            return self.text
+        return next((turn.text for turn in reversed(self.turns) if turn.role == "assistant"), self.text)
+
+    @property
     def with_thinking(self) -> str:
         """The last assistant turn's text with its thinking in it, tags included."""
         written, opening = self.original.text, FORMATS["think"].opening

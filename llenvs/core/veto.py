@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from llenvs.core.adapted import RewardLike, as_reward
+from llenvs.core.adapted import AdaptedReward, RewardLike, as_reward
+from llenvs.core.function_reward import FunctionReward
 from llenvs.core.reward import Reward, compute_signals, walk
 from llenvs.core.signal import Signal, SignalBundle
 from llenvs.core.state import State, Transition
@@ -15,6 +16,9 @@ class Veto(Reward):
     """Sets the total to the lowest that the bundle can give, where `reward` is at or below `threshold`.
 
     A response that `reward` cannot judge trips it too. Its own score is reported, and adds nothing to the total.
+
+    Judges also see text that only may be thinking, such as a `<thinking>` block. So that nothing is hidden there, a
+    reward of your own checks such a response twice, with that text and without it, and either can trip the veto.
 
     Args:
         floor: The total of a vetoed response. It is needed where a reward beside the veto declares no `bounds`.
@@ -47,7 +51,21 @@ class Veto(Reward):
         return self.reward.applies_to(state)
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
-        return [replace(signal, weight=0.0) for signal in await compute_signals(self.reward, transitions)]
+        signals = await compute_signals(self.reward, transitions)
+        if isinstance(self.reward, FunctionReward | AdaptedReward) and not self.needs_groups:
+            signals = await self._with_doubtful_thinking(transitions, signals)
+        return [replace(signal, weight=0.0) for signal in signals]
+
+    async def _with_doubtful_thinking(self, transitions: Sequence[Transition], signals: list[Signal]) -> list[Signal]:
+        """The signals, with that of all that a judge sees wherever only that trips the veto."""
+        whole = {
+            at: Transition(state, replace(action, text=action.shown), next_state)
+            for at, (state, action, next_state) in enumerate(each.split_thinking() for each in transitions)
+            if action.shown != action.text and not self.trips(signals[at])
+        }
+        checked = zip(whole, await compute_signals(self.reward, list(whole.values())), strict=True)
+        tripping = {at: signal for at, signal in checked if self.trips(signal)}
+        return [tripping.get(at, signal) for at, signal in enumerate(signals)]
 
     def trips(self, signal: Signal) -> bool:
         return signal.any_blamed or (signal.score is not None and signal.score <= self.threshold)

@@ -46,6 +46,11 @@ class Stateless(Forgetful):
         return Observation("Q")
 
 
+class Unobserved(Stateless):
+    def start(self, task_index):
+        return State("Q", Hidden())
+
+
 def play(adapter, **options):
     registry = EnvironmentRegistry()
     registry.register("own", adapter)
@@ -63,6 +68,7 @@ def play(adapter, **options):
         (Tasks([Task("Q", "A")]), r"Task 0 of own must be Task\(Observation"),
         (Forgetful(), r"Call super\(\).__init__\(...\) first in Forgetful.__init__"),
         (Stateless(), r"Stateless.start must return State\("),
+        (Unobserved(), r"Unobserved.start must return State\(Observation\("),
     ],
     ids=lambda each: type(each).__name__,
 )

@@ -63,12 +63,8 @@ def is_lone_turn(action: Action) -> bool:
 
 
 def spoken(action: Action, show_thinking: bool = False) -> str:
-    """The last assistant turn's text as a judge sees it. Unlike `action.text`, it keeps what only may be thinking."""
-    if show_thinking:
-        return action.with_thinking
-    if not action.turns:
-        return action.text
-    return next((turn.text for turn in reversed(action.turns) if turn.role == "assistant"), action.text)
+    """The last assistant turn's text as a judge sees it."""
+    return action.with_thinking if show_thinking else action.shown
 
 
 def render_turns(turns: Sequence[Turn], prose: bool = True, show_thinking: bool = False) -> list[str]:
