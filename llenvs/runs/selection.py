@@ -17,6 +17,7 @@ from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, State
 from llenvs.core.tasks import Task, TaskEnvironment
 from llenvs.errors import InputError, check_choice, check_count
+from llenvs.files import find_column
 from llenvs.inference import Backend, SamplingParams
 from llenvs.inference.errors import BackendError, FatalError
 from llenvs.inference.types import checked_params
@@ -87,6 +88,7 @@ async def abest_of_n(
         judge: A reward or a list of them, which may hold vetoes.
         reference: Shown to the judge alone.
         row: The question's columns, for a template or a rubric that names some. They too are hidden from the policy.
+            As in a file of tasks, one with a usual name such as `answer` is the reference, unless that is given.
         sampling_params: The policy's.
     """
     _check_policy(policy, sampling_params)
@@ -162,6 +164,8 @@ def _environment(
 ) -> Environment:
     if not isinstance(row, Mapping | None):
         raise InputError(f"row must be a mapping of columns, not {row!r:.60}.")
+    if reference is None and row and (column := find_column(map(str, row), "reference", required=False)):
+        reference = row[column]
     ((state, _, _),) = make_transitions([question], [""], [reference], [row or {}])
     given: Any = judge if isinstance(judge, list | tuple) else [judge]
     if fault := fault_of_every_task(rewards := check_rewards(given), [state]):

@@ -114,3 +114,17 @@ def test_a_run_alone_is_refused_in_one_line(server, tmp_path, option, fix):
     assert isinstance(result.exception, InputError) and not server.requests
     (line,) = str(result.exception).splitlines()
     assert fix in line and "{rubric}" in line
+
+
+@pytest.mark.parametrize("column", ["answer", "Ground Truth"])
+def test_a_rows_answer_is_the_reference_and_stays_hidden(column):
+    policy, judge = ScriptedBackend("41"), ScriptedBackend("No, it is 42. [[1]]")
+    refine(policy, "Six times seven?", JudgeReward(judge), max_turns=2, row={column: "42"})
+    assert "42" in judge.requests[0].messages[-1]["content"]
+    feedback = policy.requests[-1].messages[-1]["content"]
+    assert "No, it is" in feedback and "42" not in feedback
+
+
+def test_an_answer_that_the_judge_would_not_see_is_refused():
+    with pytest.raises(InputError, match="Give the reference as ground_truth="):
+        JudgeReward(ScriptedBackend("[[5]]")).score("Six times seven?", "41", answer="42")

@@ -33,13 +33,14 @@ class JudgeReward(ModelJudge):
     `correctness` asks whether the answer is right, and `iterative_feedback` what to mend first. Both show the reference
     if there is one. `helpfulness` asks whether the response meets the need, and `safety` what harm it could do.
     `reference_match` asks whether the final answer equals the reference, which it requires, and its `view` is "answer".
-    Except under `safety`, a response that is blank, or only punctuation where the reference is not, gets the worst
-    score without a call. A reference that is a flat list means that any item is right, so give an answer that is itself
-    a list as text. Without a reference, the judge is told so, and `metadata["reference_missing"]` is set.
+    Under all of these but `safety`, a response that is blank, or only punctuation where the reference is not, gets the
+    worst score without a call. Your own prompt is asked about it, so `audit` that. A reference that is a flat list
+    means that any item is right, so give an answer that is itself a list as text. Without a reference, the judge is
+    told so, and `metadata["reference_missing"]` is set.
 
-    `extract_judge_score` describes how a verdict is read. A score a little off the scale is clamped, and a reply that
-    was cut off has no verdict. A server that rejects a JSON schema is asked in words, and the reply is checked either
-    way.
+    `extract_judge_score` describes how a verdict is read. A score a little off the scale is clamped, with a warning,
+    and a reply that was cut off has no verdict. A server that rejects a JSON schema is asked in words, and the reply is
+    checked either way.
 
     `scoring="expected"` needs a scale of yes or no, or of whole numbers within 0 to 10, and fills
     `metadata["probabilities"]`. A server without logprobs, such as Anthropic's, gives a fatal failure. Spellings such
@@ -56,8 +57,8 @@ class JudgeReward(ModelJudge):
 
     Args:
         template: A built-in's name, a `JudgePromptTemplate`, or a prompt that contains `{response}`. A prompt is scored
-            from 1 to 10, unless it states one other scale, as "[[1]] to [[5]]" or "rate it out of 5" do. One that
-            asks for "[[yes]]" or "[[no]]" earns 1 or 0.
+            from 1 to 10, unless it or `system_prompt` states one other scale, as "[[1]] to [[5]]", "[[0]] or [[1]]"
+            and "rate it out of 5" do. One that asks for "[[yes]]" or "[[no]]" earns 1 or 0.
         normalize: Map the scale onto 0 to 1.
         score_extractor: Reads the score from the judge's reply in place of `extract_judge_score`.
         system_prompt: Replaces the template's.
@@ -106,7 +107,7 @@ class JudgeReward(ModelJudge):
         self._matcher = (
             EmbeddedMatcher(self.client, self.score_range) if self._embedded and matches and not customized else None
         )
-        self._warn_of_text = LimitedWarning()
+        self._warn_of_text, self._warn_of_scale = LimitedWarning(), LimitedWarning()
 
     def _verdict_format(self) -> VerdictFormat[float | Distribution]:
         scale, yes_no, again = self.score_range, self.template.yes_no, "Now give your verdict alone."
@@ -124,7 +125,7 @@ class JudgeReward(ModelJudge):
 
     async def ascore(self, question: Question, response: Response, ground_truth: Any = None, **columns: Any) -> Signal:
         if ground_truth is None and self._prompter.uses_reference:
-            for name in ("reference", "expected_answer", "ground_truths"):
+            for name in ("reference", "answer", "expected_answer", "ground_truths"):
                 if columns.get(name) is not None and f"{{{name}}}" not in self.template.template:
                     raise InputError(f"The judge would not see {name}=. Give the reference as ground_truth=.")
         return await super().ascore(question, response, ground_truth, **columns)
@@ -171,7 +172,11 @@ class JudgeReward(ModelJudge):
             critique = str(rationale) if rationale else None
         metadata["raw_score"] = raw = verdict.mean if isinstance(verdict, Distribution) else verdict
         low, high = self.score_range
-        score = min(max(raw, low), high)
+        if (score := min(max(raw, low), high)) != raw and not self._choices:
+            self._warn_of_scale(
+                f"{self.name!r} is scored from {low:g} to {high:g}, so its verdict {raw:g} counts as {score:g}. "
+                "If its prompt asks for another scale, set score_range."
+            )
         reward = (score - low) / (high - low) if self.normalize else score
         return self.make_signal(
             reward, answer.text, metadata, calls=answer.calls, critique=critique, public=lone_verdict
