@@ -114,6 +114,7 @@ class _PointwiseConfig(BaseJudgeConfig):
         Prompter(
             given.get("template", "correctness"),
             verdict_style(given.get("scoring"), given.get("verdict_format")),
+            system_prompt=given.get("system_prompt"),
             score_range=given.get("score_range"),
             examples=given.get("examples", ()),
             has_extractor=bool(given.get("score_extractor")),

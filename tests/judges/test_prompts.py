@@ -168,6 +168,17 @@ def test_a_judge_that_echoes_its_prompt_gives_no_verdict(template):
         ("Use a 0–100 scale. End with [[score]].", (0, 100)),
         ("Give a score between 0 and 1 in [[ ]].", (0, 1)),
         ("Rate it 1 to 5 stars in [[ ]].", (1, 5)),
+        ("Give 1-5 stars.", (1, 5)),
+        ("Rate it on a 7-point Likert scale.", (1, 7)),
+        ("Rate it on a 5-point scale, from 0 to 4.", (0, 4)),
+        ("Score from 0.0 to 1.0.", (0, 1)),
+        ("End with [[0.0]] to [[1.0]].", (0, 1)),
+        ("Rate it from -2 to +2.", (-2, 2)),
+        ("End with [[0]] or [[1]].", (0, 1)),
+        ("Reply [[1]] if right, [[0.5]] if partly so, and [[0]] if wrong.", (0, 1)),
+        ("Score: [[1]], [[2]] or [[3]].", (1, 3)),
+        ("Rate it, as in [[3]] or [[8]].", (1, 10)),
+        ("Mark it out of ten, with [[1]] if wrong and [[5]] if partly so.", (1, 10)),
         ("Explain in 1-2 sentences how good it is, and end with [[score]].", (1, 10)),
         ("The steps are numbered from 1 to 3. End with [[score]].", (1, 10)),
         ("Score it out of 10, as [[score]].", (1, 10)),
@@ -184,6 +195,18 @@ def test_a_prompt_is_scored_on_the_scale_that_it_states(request_, scale):
     backend = ScriptedBackend([f"[[{low}]]", f"[[{(low + high) / 2}]]", f"[[{high}]]"])
     judge = JudgeReward(backend, f"{{response}} {request_}")
     assert [judge.score("Q", response).reward for response in "abc"] == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize(("request_", "reward"), [("End with [[score]].", 1), ("End with [[0]] to [[10]].", 0.5)])
+def test_a_system_prompt_may_state_the_scale(request_, reward):
+    judge = JudgeReward(ScriptedBackend("[[5]]"), f"{{response}} {request_}", system_prompt="You rate from 1 to 5.")
+    assert judge.score("Q", "a").reward == reward
+
+
+def test_a_verdict_off_the_scale_is_reported_once(caplog):
+    judge = JudgeReward(ScriptedBackend("[[0]]"), "{response} Nought if wrong, one if right: [[score]].")
+    assert [each.reward for each in judge.score_batch(["Q"] * 2, ["a", "b"])] == [0, 0]
+    assert caplog.text.count("its verdict 0 counts as 1. If its prompt asks for another scale") == 1
 
 
 def test_a_score_range_overrules_the_prompt():

@@ -88,3 +88,21 @@ def test_a_column_is_offered_once():
     judge = JudgeReward(ScriptedBackend("[[10]]"), "{notes} {response}")
     (signal,) = judge.score_batch(["Q"], ["R"], rows=[{"question": "Q"}])
     assert "Choose from: ground_truth, question." in signal.error
+
+
+@pytest.mark.parametrize(("name", "row"), [("meta.rule", {"meta": {"rule": "V"}}), ("house-rule", {"House_Rule": "V"})])
+def test_a_column_may_be_nested_or_spelt_loosely(name, row):
+    (signal,) = JudgeReward(ScriptedBackend("[[10]]"), f"{{{name}}}: {{response}}").score_batch(
+        ["Q"], ["R"], rows=[row]
+    )
+    assert signal.reward == 1 and signal.metadata["judge_prompt"].startswith("V:")
+
+
+@pytest.mark.parametrize(
+    ("name", "fails"),
+    [("meta.rules", True), ("House Rules", True), ("house-rules", True), ("your view here", False), ("1-10", False)],
+)
+def test_a_misspelt_column_is_a_hole_and_an_instruction_is_none(name, fails):
+    judge = JudgeReward(ScriptedBackend("[[10]]"), f"{{{name}}}: {{response}}")
+    (signal,) = judge.score_batch(["Q"], ["R"], rows=[{"meta": {"rule": "V"}, "House Rule": "V"}])
+    assert signal.failed == fails

@@ -43,7 +43,7 @@ class Prompter:
         examples: Sequence[Mapping[str, Any]] = (),
         has_extractor: bool = False,
     ) -> None:
-        given, reads_brackets = resolve_template(template), verdict == "brackets" and not has_extractor
+        given, reads_brackets = resolve_template(template, system_prompt), verdict == "brackets" and not has_extractor
         if template == given.template and reads_brackets and score_range is None and asks_yes_or_no(given.template):
             given = replace(given, yes_no=True)
         scale = given.score_range if score_range is None else checked_range("score_range", score_range)
@@ -89,13 +89,13 @@ def verdict_style(scoring: str | None, verdict_format: str | None) -> VerdictSty
     return "alone" if scoring == "expected" else "brackets"
 
 
-def resolve_template(template: str | JudgePromptTemplate) -> JudgePromptTemplate:
+def resolve_template(template: str | JudgePromptTemplate, system_prompt: str | None) -> JudgePromptTemplate:
     if isinstance(template, JudgePromptTemplate):
         return template
     if not isinstance(template, str):
         raise InputError(f"template must be a name, a prompt or a JudgePromptTemplate, not {template!r:.60}.")
     if template not in JUDGE_TEMPLATES and ("{" in template or len(template.split()) > 2):
-        scale = stated_scale(template)
+        scale = stated_scale(template) or stated_scale(f"{system_prompt or ''}\n{template}")
         return JudgePromptTemplate(template, score_range=scale) if scale else JudgePromptTemplate(template)
     check_choice("template", template, JUDGE_TEMPLATES)
     return JUDGE_TEMPLATES[template]

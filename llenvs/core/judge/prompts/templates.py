@@ -1,5 +1,6 @@
 """Judge prompts and how they are filled."""
 
+import difflib
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -8,14 +9,17 @@ from functools import lru_cache
 from typing import Any
 
 from llenvs.core.judge.prompts.fencing import defuse, escape_tags
+from llenvs.core.labels import column_value
 from llenvs.core.state import OneSolution
 from llenvs.errors import InputError, checked_range, unknown
+from llenvs.files.columns import fold
 from llenvs.text import to_json
 from llenvs.turns import is_chat, render_messages
 
 NO_REFERENCE = "(There is no reference answer for this task.)"
 LONGEST_SHORT_ANSWER = 80
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
+_NAME = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w+)*")
 _PART_OF_REPLY = re.compile(
     r"(?:your|final)_\w+|score|rating|grade|verdict|number|reason(?:ing)?|explanation|rationale", re.I
 )
@@ -27,15 +31,16 @@ _CODE = re.compile(
       | (?:\^|\b[A-Za-z]_)\{\w+\}  # a superscript or a subscript""",
     re.X,
 )
-_RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|how)\b|\[\[", re.I)
+_RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|stars|how)\b|\[\[", re.I)
 # "[[1]] to [[5]]", "1 (poor) to 5", "between 0 and 100" and "out of 5". A plural after one shows that it counts things.
 _RANGE = re.compile(
-    r"""(?: \[\[(?P<bracketed>-?\d+)\]\]\ ?(?:to|-)\ ?\[\[
-          | (?<![\w.])(?P<low>[01])(?:\ \([^()]*\))?\ ?(?:to|-|–|(?<=between\ .\ )and)\ ?
+    r"""(?: \[\[(?P<bracketed>-?\d+)\]\]\ ?(?:to|-|–)\ ?\[\[
+          | (?<![\w.])(?P<low>[01]|-\d+)(?:\ \([^()]*\))?\ ?(?:to|-|–|(?<=between\ .\ )and)\ ?\+?
           | out\ of\ (?!10\b) )
         (?P<high>\d+)(?!\.?\d|%|\ (?!stars|points|marks|[ai]s\b|this\b)\w+s\b)""",
     re.I | re.X,
 )
+_POINT_SCALE = re.compile(r"\b([3-9])[- ](?:point|star)(?: \w+)? (?:scale|rating)", re.I)
 
 logger = logging.getLogger("llenvs")
 
@@ -46,11 +51,11 @@ class JudgePromptTemplate:
 
     Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number.
 
-    A template is filled in one pass. A task that lacks a column which it names fails, since the judge would grade a
-    prompt with a hole in it. These are no columns unless the row has them, and else stay as written: names of one or
-    two letters, `{{doubled}}` braces, LaTeX such as `\\boxed{answer}`, and parts of the judge's reply, such as
-    `{score}` or `{reasoning}`. So does code, with a warning: `f"{name}"`, `${HOME}` or `/users/{user_id}`.
-    `JUDGE_TEMPLATES` holds the built-in templates by name.
+    A template is filled in one pass, and a dot reaches into a nested column. A task that lacks a column which it names
+    fails, since the judge would grade a prompt with a hole in it. These are no columns unless the row has them, and
+    else stay as written: names of one or two letters, several words that resemble no column, `{{doubled}}` braces,
+    LaTeX such as `\\boxed{answer}`, and parts of the judge's reply, such as `{score}` or `{reasoning}`. So does code,
+    with a warning: `f"{name}"`, `${HOME}` or `/users/{user_id}`. `JUDGE_TEMPLATES` holds the built-in ones by name.
     """
 
     template: str
@@ -67,15 +72,24 @@ class JudgePromptTemplate:
 
 
 def stated_scale(prompt: str) -> tuple[float, float] | None:
-    """The scale that a prompt asks for, as "[[1]] to [[5]]" or "rate it out of 5", if nothing suggests another."""
+    """The scale that a prompt asks for, if nothing suggests another.
+
+    That is a range, as "[[1]] to [[5]]" or "rate it out of 5". Failing that, it is the ends of the verdicts that the
+    prompt lists, as "[[0]] or [[1]]", or else "a 5-point scale".
+    """
+    prompt = re.sub(r"(?<=\d)\.0+\b", "", prompt)
     sentences = filter(_RATING_WORD.search, re.split(r"[.?!]\s|\n", prompt))
     ranges = (found for sentence in sentences for found in _RANGE.finditer(sentence))
+    verdicts = [float(each) for each in re.findall(r"\[\[(-?\d+(?:\.\d+)?)\]\]", prompt)]
     scales = {(float(found["bracketed"] or found["low"] or 0), float(found["high"])) for found in ranges}
+    if not scales and len(set(verdicts)) > 1 and min(verdicts) <= 1:
+        scales = {(min(verdicts), max(verdicts))}
+    scales = scales or {(1.0, float(points)) for points in _POINT_SCALE.findall(prompt)}
     if len(scales) != 1:
         return None
     ((low, high),) = scales
     # A range may be one band of a wider scale, or count something else.
-    others = map(float, [*re.findall(r"\[\[(-?\d+)\]\]", prompt), *re.findall(r"\b10\b", prompt)])
+    others = [*verdicts, *(10 for _ in re.findall(r"\b(?:10|ten)\b", prompt))]
     return (low, high) if low < high and all(low <= each <= high for each in others) else None
 
 
@@ -93,7 +107,7 @@ def columns_named(template: str, own: Collection[str]) -> tuple[str, ...]:
 def missing_column(names: Sequence[str], row: Mapping[str, Any]) -> str | None:
     """What to tell the user if `row` lacks one of these columns."""
     for name in names:
-        if _column(name, row) is None:
+        if _column(name, row) is None and (_NAME.fullmatch(name) or _is_near_a_column(name, tuple(row))):
             error = unknown("placeholder", name, {"question", "ground_truth", *map(str, row)})
             return (
                 f"The task has no column for the template's {{{name}}}. {error} For plain text, write {{{{{name}}}}}."
@@ -109,7 +123,8 @@ def fill(template: str, values: Mapping[str, str], row: Mapping[str, Any]) -> st
         if name in values:
             parts[index] = values[name]
         elif (column := _column(name, row)) is not None:
-            parts[index] = "(not given)" if row[column] is None else escape_tags(as_text(row[column]))
+            value = column_value(row, column)
+            parts[index] = "(not given)" if value is None else escape_tags(as_text(value))
         else:
             _warn_of_unfilled(template, name, (*values, *row))
             parts[index] = f"{{{name}}}"
@@ -148,9 +163,15 @@ def as_text(value: Any) -> str:
 
 def _column(name: str, row: Mapping[str, Any]) -> str | None:
     """The column that fills a placeholder. A spreadsheet's "Grading Notes" fills {grading_notes}."""
-    if name in row:
+    if name in row or ("." in name and column_value(row, name) is not None):
         return name
-    return next((each for each in row if "_".join(str(each).lower().split()) == name.lower()), None)
+    return next((each for each in row if fold(str(each)) == fold(name)), None)
+
+
+@lru_cache(maxsize=1024)
+def _is_near_a_column(words: str, columns: tuple[Any, ...]) -> bool:
+    """Whether words in braces misspell a column, and are no instruction such as {your reasons here}."""
+    return bool(difflib.get_close_matches(fold(words), [fold(str(each)) for each in columns], cutoff=0.85))
 
 
 @lru_cache(maxsize=1024)
@@ -163,11 +184,11 @@ def _placeholders(template: str, *skipped: re.Pattern[str]) -> list[str]:
     for pattern in skipped:
         template = pattern.sub(" ", template)
     names = _PLACEHOLDER.findall(template)
-    return [name for name in names if name.isidentifier() and len(name) > 2 and not _PART_OF_REPLY.fullmatch(name)]
+    return [name for name in names if len(name) > 2 and not _PART_OF_REPLY.fullmatch(name)]
 
 
 @lru_cache(maxsize=1024)
 def _warn_of_unfilled(template: str, name: str, known: tuple[str, ...]) -> None:
     """A judge's `instructions` are prose, so there a name that nothing fills does not fail the task."""
-    if name in _placeholders(template, _LITERAL):
+    if _NAME.fullmatch(name) and name in _placeholders(template, _LITERAL):
         logger.warning("The judge sees {%s} as written. %s", name, unknown("placeholder", name, map(str, known)))
