@@ -160,11 +160,10 @@ def matches(
         equal = partial(compare.equivalent, question=question)
     try:
         for reference in accepted:
-            if extractor == "final":  # Where nothing is marked, the reference tells a closing number from a word.
+            if extractor in ("final", "last_number"):  # The reference tells a closing number from a word.
                 numeric = isinstance(reference, str) and compare.is_numeric(reference)
-                answer = extract.find_answer(text, numeric=numeric, question=question)
-            elif extractor == "last_number":
-                answer = last_number(text, question)
+                find = partial(extract.find_answer, numeric=numeric) if extractor == "final" else last_number
+                answer = find(text, question=question, rank=numeric and compare.is_rank(reference))
             else:
                 answer = (extractor if callable(extractor) else EXTRACTORS[extractor])(text)
             if answer is not None and equal(str(answer), reference):

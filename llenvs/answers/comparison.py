@@ -53,15 +53,24 @@ def equivalent(answer: str, reference: str, question: str = "") -> bool:
     comparer = AnswerComparer(asked)
     if choice := as_choice(expected, asked):
         return picks(tokens, choice, asked, comparer.says)
-    if is_numeric(reference) and shape(tokens).count("n") == 1 and (name := names.last_name(tokens)):
-        if names.is_picked(name, tokens, asked):
+    claim = _without_reason(tokens) if is_numeric(reference) else ()
+    if shape(claim).count("n") == 1 and (name := names.last_name(claim)):
+        if names.is_picked(name, claim, asked):
             return comparer.says((name.number,), expected) or comparer.says(tokens, expected)
-        if names.is_mention(name, tokens, asked) and not any(is_ordinal(token.text) for token in expected):
+        if names.is_whole_answer(name, claim):  # "Week 5" is no more "5 days" than "5 weeks" is.
+            return comparer.says(tokenize(f"{name.number.text} {name.noun}"), expected)
+        if names.is_mention(name, claim, asked) and not is_rank(reference):
             return False
     if comparer.says(asked.without_echoes(tokens) if is_numeric(reference) else tokens, expected):
         return True
     is_local = shape(tokens).count("n") > 1 and is_numeric(reference) and LOCAL.search(answer)
     return bool(is_local) and comparer.says(tokenize(LOCAL.sub(local_to_plain, answer)), expected)
+
+
+def _without_reason(tokens: Tokens) -> Tokens:
+    """`tokens` up to a "because". Any other remark stays, since that of "Day 3: she has 40" holds the answer."""
+    claim = prose.without_explanation(tokens)
+    return claim if re.match(r"\W*[re]", shape(tokens[len(claim) :])) else tokens
 
 
 def same_kind(kind: str, answer: str, reference: str) -> bool:
@@ -97,6 +106,12 @@ def is_numeric(reference: str) -> bool:
         return reference.isdecimal()
     value = parse_reference(read_reference(reference))[0]
     return isinstance(value, Time) or (isinstance(value, Quantity) and value.number is not None)
+
+
+@lru_cache(maxsize=4096)
+def is_rank(reference: str) -> bool:
+    """Whether a numeric reference is an ordinal, such as "7th" or "3rd floor"."""
+    return not reference.isdecimal() and any(is_ordinal(token.text) for token in read_reference(reference))
 
 
 def parse_reference(tokens: Tokens) -> tuple[Value, frozenset[str]]:

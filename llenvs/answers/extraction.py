@@ -97,16 +97,17 @@ def reference_answer(reference: object) -> str:
     return text if text.isalnum() or re.match(r"[A-Z]\. [^\n]*\Z", text) else stated_answer(text) or text
 
 
-def find_answer(text: str, *, numeric: bool, question: str = "") -> str | None:
-    """The answer in a text with no thinking. `numeric` says what to look for if none is stated."""
+def find_answer(text: str, *, numeric: bool, question: str = "", rank: bool = False) -> str | None:
+    """The answer in a text with no thinking. `numeric` and `rank` say what to look for if none is stated."""
     statements = _statements(text)
     if numeric and statements and (last := statements[-1]).kind == "remark":
         # An opening "Answer:" may head the whole of the working.
         later = last_number(text[last.end :], question) if last.start < _GAP else None
-        return later or (last.answer if re.search(r"\d", last.answer or "") else last_number(text, question))
-    if statements:
+        if later or re.search(r"\d", last.answer or ""):
+            return later or last.answer
+    elif statements:
         return _last_stated(text, statements)
-    return last_number(text, question) if numeric else conclusion(text)
+    return last_number(text, question, rank=rank) if numeric else conclusion(text)
 
 
 def stated_answer(text: str) -> str | None:
@@ -219,7 +220,7 @@ def _after_phrase(text: str, marker: re.Match[str], following: re.Match[str] | N
         and not re.search("[bv]n", shape(gist))
         and (marker.lastgroup != "verb" or gist[0].text[0].isupper())
     )
-    is_value = is_short or re.match(r"f*[-+≈(\[{⦃$\"]*[nxFRLPO]", shape(gist)) or gist[0].key in TRUTHS
+    is_value = is_short or re.match(r"f*[-+≈(\[{⦃$\"]*[nxFRLPO]|f?wn$", shape(gist)) or gist[0].key in TRUTHS
     is_final = before.lower().endswith("final ") and ("n" in shape(gist) or len(gist) < 5)
     return _Statement("phrase" if is_value or is_final else "remark", marker.start(), end, answer)
 

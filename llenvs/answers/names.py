@@ -2,8 +2,9 @@
 
 - A source is never an answer: "see exhibit 4", "as noted in [3]", "(Jones, 2019)".
 - A part of the working, such as a step, is an answer only if the question asks for one, as "which step" does.
-- A part of a text, such as a page, is an answer only if the question asks for one or is about them.
-- Another thing, such as a day or a room, is an answer unless the question asks for an amount of something else.
+- A thing, such as a day or a room, is an answer unless the question asks for an amount of something else.
+- A part of a text, such as a page, is such a thing if there is no question or the question speaks of it.
+- A marked answer that is only a name gives its number: "The answer is page 12". "Step 7" must still be asked for.
 
 The nouns are listed in words.toml, since grammar alone cannot tell "room 12" from "radius 12" or "they knit 12".
 """
@@ -24,13 +25,13 @@ _POINTED_AT = re.compile(rf"(?:^|[,;:.(] ?)(?i:(?:please|now|next|let me|let us|
 _CITED, _FAULT = re.compile(rf"(?<!results )(?<!resulting ){_CITING}\Z"), re.compile(_FAULTS)
 # The shape before the number of "page 12", "p. 12", "step #3", "equation (4)" and "question no. 4".
 _NOUN = re.compile(r"(?P<noun>[wvx]\.?)(?:d\.)?[#(]?\Z")
-# A bracket after "is a known result" cites it. That of "the sum is [7]" holds the answer.
-_CLAIM = re.compile(r"b[wfi]*wf?\Z")
 _AUTHORS = re.compile(r"\(w(?:&w\.?)?,n\)\Z")
 # The shapes round a name that is one of several, a source or a heading.
 _UNPICKED_BEFORE, _UNPICKED_AFTER = re.compile(r"(?:ei?|nw?[,&]+i?|[-+*/^])f?\Z"), re.compile(r"[,(]?[-—:oh&?]")
 # The words before a name that is a bound, or has been found sound.
 _PASSED_OVER = re.compile(rf"{words.any_of(words.LISTS['bounds'])}(?: the)?\Z|{words.any_of(words.LISTS['approvals'])}")
+# "I got lost in" speaks of the writer's own working. "I think it is" and "I see an error in" give a verdict.
+_OWN = re.compile(rf"\b(?:I|me|[Ll]et's)\b(?:(?!{words.any_of(words.LISTS['verdicts'])}|{_FAULTS})[^,:]){{0,60}}\Z")
 
 
 class Name(NamedTuple):
@@ -53,8 +54,10 @@ def last_name(tokens: Tokens) -> Name | None:
     if at is None:
         return None
     number, kinds = tokens[at], shape(tokens)
-    if (start := _citation_start(tokens, at)) is not None:
-        return Name(start, at + 2, number)
+    if kinds.startswith("[n]", at - 1) and _CITED.search(written(tokens[: at - 1])):
+        return Name(at - 1, at + 2, number)
+    if (source := _AUTHORS.search(kinds, 0, at + 2)) and re.fullmatch(r"(?:19|20)\d\d", number.text):
+        return None if tokens[source.start() + 1].key in words.MONTHS else Name(source.start(), at + 2, number)
     if is_ordinal(number.text) and kinds.startswith(("w", "v"), at + 1):
         name = Name(at, at + 2, number, tokens[at + 1].key)
     elif (before := _NOUN.search(kinds, 0, at)) and not _is_amount(tokens, before.start(), at):
@@ -65,30 +68,33 @@ def last_name(tokens: Tokens) -> Name | None:
     return name._replace(noun="") if _POINTED_AT.search(written(tokens[: name.start])) else name
 
 
+def is_whole_answer(name: Name, tokens: Tokens) -> bool:
+    is_alone = name.end == len(tokens) and written(tokens[: name.start]).lower() in ("", "the")
+    return is_alone and name.noun in _LISTED and not name.is_label
+
+
 def is_mention(name: Name, tokens: Tokens, question: Question) -> bool:
     """Whether `name` only mentions a thing, and the question does not ask which."""
     if not name.noun:
         return True
-    if name.noun in _LISTED:
-        is_topic = name.noun in _THINGS or (name.noun in _TEXTS and question.mentions(name.noun))
-        return not _is_asked(name, question) and (not is_topic or question.asks("amounts"))
-    if not is_ordinal(name.number.text) or question.counts(name.noun):
+    if question.counts(name.noun) or not (name.noun in _LISTED or is_ordinal(name.number.text)):
         return False
+    if not question.asks("amounts"):
+        return name.noun in _LISTED and not _is_thing(name, question) and not _is_asked(name, question)
     # In "120 shells by her 10th birthday", what is counted has already been given.
     amount = re.search(r"n[wg]?([wv])[wvf]*if?\Z", shape(tokens[: name.start]))
-    return bool(amount and question.counts(tokens[amount.start(1)].key))
+    is_given = amount is not None and question.counts(tokens[amount.start(1)].key)
+    return is_given or (name.noun in _LISTED and not _is_asked(name, question))
 
 
 def is_picked(name: Name, tokens: Tokens, question: Question) -> bool:
     """Whether the question asks which, and its sentence gives `name`, unlike "no error in step 3" or "step 2 or 3"."""
-    if not _is_asked(name, question):
-        return False
     before, rest = tokens[: name.start], tokens[name.end :]
-    if _UNPICKED_BEFORE.search(shape(before)) or _UNPICKED_AFTER.match(shape(rest)):
+    if not _is_asked(name, question) or _UNPICKED_BEFORE.search(shape(before)) or _UNPICKED_AFTER.match(shape(rest)):
         return False
     lead = before[len(before) - len(re.split(r"[.;]|,(?=f)", shape(before))[-1]) :]
-    doubts = [token for token in lead if token.kind in "dkhmot"]
-    if _PASSED_OVER.search(written(lead)) or not all(_is_fault(token, question) for token in doubts):
+    is_doubted = any(token.kind in "dkhmot" and not _is_fault(token, question) for token in lead)
+    if is_doubted or _PASSED_OVER.search(written(lead)):
         return False
     claim = rest[: len(found[0])] if (found := re.match(r"[bvmwdk][^,;.()rei]*", shape(rest))) else ()
     if prose.is_doubted(rest[len(claim) :], (name.number,)):
@@ -97,7 +103,8 @@ def is_picked(name: Name, tokens: Tokens, question: Question) -> bool:
         is_echo = f"{name.noun} {written(claim)}".lower() in question.text.lower()
         return is_echo or bool(re.fullmatch("[bvw]f*[dw]", shape(claim)) and _is_fault(claim[-1], question))
     # Where steps are only counted, a bare "Step 7" is a heading.
-    return not question.counts(name.noun) or bool(re.search("[bvw]", shape(lead)))
+    is_heading = question.counts(name.noun) and not re.search("[bvw]", shape(lead))
+    return not is_heading and not _OWN.search(written(lead))
 
 
 def _is_fault(token: Token, question: Question) -> bool:
@@ -108,22 +115,14 @@ def _is_fault(token: Token, question: Question) -> bool:
 def _is_asked(name: Name, question: Question) -> bool:
     if name.noun not in _LISTED:
         return question.mentions(f"which {name.noun}")
-    if question.asks_for(name.noun) or question.counts(name.noun):
-        return True
-    # "Where is the error?" asks for a step, and "how long does it take?" for a day, but for no step or page.
-    if name.is_label:
-        return question.asks("positions") and question.asks("faults")
-    return question.asks("positions") and (name.noun not in _TEXTS or question.mentions(name.noun))
+    # "Where is the error?" asks for a step, and "how long does it take?" for a day, but for no step.
+    is_place = question.asks("faults") or _is_thing(name, question) or is_ordinal(name.number.text)
+    return (is_place and question.asks("positions")) or question.asks_for(name.noun) or question.counts(name.noun)
 
 
-def _citation_start(tokens: Tokens, at: int) -> int | None:
-    kinds = shape(tokens[: at + 2])
-    if kinds.endswith("[n]"):
-        return at - 1 if _CITED.search(written(tokens[: at - 1])) or _CLAIM.search(kinds, 0, at - 1) else None
-    authors = _AUTHORS.search(kinds)
-    if not authors or tokens[authors.start() + 1].key in words.MONTHS:
-        return None
-    return authors.start() if re.fullmatch(r"(?:19|20)\d\d", tokens[at].text) else None
+def _is_thing(name: Name, question: Question) -> bool:
+    is_topic = name.noun in _TEXTS and (not question.text or question.mentions(name.noun))
+    return not name.is_label and (is_topic or name.noun in _THINGS)
 
 
 def _is_amount(tokens: Tokens, noun: int, at: int) -> bool:

@@ -41,8 +41,11 @@ def sentence_end(text: str, start: int, stop: int) -> int:
     return stop
 
 
-def last_number(text: str, question: str = "") -> str | None:
-    r"""The last number, with all that it belongs to: the end of `2\sqrt{3}`, `3:15` or "4 or 5" is no answer."""
+def last_number(text: str, question: str = "", *, rank: bool = False) -> str | None:
+    r"""The last number, with all that it belongs to: the end of `2\sqrt{3}`, `3:15` or "4 or 5" is no answer.
+
+    `rank` says that an ordinal is expected, so "the 7th step" is an answer whatever the question.
+    """
     if not (digit := re.search(r"[\d¼-¾]", text[::-1])):
         return text.strip() if len(text) < _REACH and shape(trimmed(tokenize(text))) == "n" else None
     end = len(text) - digit.start()
@@ -57,8 +60,8 @@ def last_number(text: str, question: str = "") -> str | None:
         if names.is_mention(name, tokens, asked):
             # The line may still give a number, as in "It is 18, as in step 3".
             other = can_reread and last_number(line[: name.number.start] + line[name.number.end :], question)
-            # Only the comparison knows whether the reference is an ordinal too.
-            return other or (written(tokens[name.start : name.end]) if is_ordinal(name.number.text) else None)
+            if other or not (rank and is_ordinal(name.number.text)):
+                return other or None
         if name.is_label:
             return name.number.text if names.is_picked(name, tokens, asked) else None
     if _is_heading_or_item(text, end - len(before), end) and not (name and names.is_picked(name, tokens, asked)):
@@ -101,8 +104,7 @@ def _groups(tokens: Tokens, question: Question) -> re.Match[str] | None:
     noun, joiner = tokens[groups.start("noun")].key, tokens[groups.start("size")].key
     if joiner != "of" or not noun.endswith("s"):
         return None
-    is_total = not question.text or question.counts_all_in(noun)
-    is_product = is_total and not read_unit(tokens[groups.end() :])[0]
+    is_product = question.counts_all_in(noun) and not read_unit(tokens[groups.end() :])[0]
     return groups if is_product or question.counts(noun) else None
 
 

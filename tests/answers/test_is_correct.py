@@ -675,12 +675,48 @@ Which step is wrong? ¦ It is before step 5. ¦ ¦ 5
 Which step is wrong? ¦ Let me check step 3. ¦ ¦ 3
 Which step is wrong? ¦ The answer is step 5, just kidding. ¦ ¦ 5
 Which step is wrong? ¦ It is on page 3. ¦ ¦ 3
+Which step is wrong? ¦ I think it is step 3. ¦ 3
+Which step is wrong? ¦ I found an error in step 3. ¦ 3
+Which step is wrong? ¦ I notice step 3 is wrong. ¦ 3
+Which step is wrong? ¦ The answer is step 3, because 2 + 2 is 4. ¦ 3 ¦ 2 ‖ 4
+Which step is wrong? ¦ <answer>Step 3, because it could be step 4</answer> ¦ ¦ 3 ‖ 4
+Which step is wrong? ¦ I am stuck on step 3. ¦ ¦ 3
+Which step is wrong? ¦ Let's examine step 3. ¦ ¦ 3
+Which step is wrong? ¦ See the 3rd step. ¦ ¦ 3
+How many steps? ¦ I got lost in step 7 ¦ ¦ 7
+Where does the program crash? ¦ It crashes at line 4. ¦ 4
+How many rounds? ¦ Ends in game 5 ¦ 5
+How many rounds? ¦ \boxed{\text{Round 5}} ¦ 5
+How many moves? ¦ It is solved on the 6th step. ¦ 6
+How many floors does she climb? ¦ She climbs to level 6. ¦ 6
+How many games did he win? ¦ He won 5 games on day 3. ¦ 5 ¦ 3 ‖ 3rd
+How many days? ¦ After 7 days it escapes on day 8. ¦ 8 ¦ 7
+How many visitors came? ¦ There were 240 visitors on the 3rd day. ¦ 240 ¦ 3 ‖ 3rd
+The number of cells doubles. When is it 1024? ¦ There are 1024 cells on day 10. ¦ 10 ¦ 1024
+How many coins? ¦ The answer is day 5. ¦ 5
+How many coins? ¦ The answer is the 7th day. ¦ 7
+¦ She is on page 86 ¦ 86
+¦ The bug is on line 4. ¦ 4
+¦ the 7th attempt ¦ 7
+¦ This is attempt 7. ¦ ¦ 7
+¦ It is not the 7th step. ¦ ¦ 7 ‖ 7th
+¦ The output is the list [15] ¦ 15
+¦ The answer is page 86 ¦ 86
+¦ The answer is page 86, because 50 + 36 = 86. ¦ 86 ¦ 50 ‖ 36
+¦ \boxed{\text{Day 5}} ¦ 5 ‖ 5 days ¦ 5 weeks ‖ 5 km
+¦ The answer is on page 86. ¦ ¦ 86
+¦ The answer is page 86. She read 36 pages. ¦ 86 ¦ 36
+How many coins? ¦ The answer is day 7. It is the 6th step. ¦ 7 ¦ 6 ‖ 6th
+¦ The answer is not page 86. ¦ ¦ 86
+¦ The answer is page 85 or page 86. ¦ ¦ 85 ‖ 86
+¦ <answer>Day 3: she has 40 apples</answer> ¦ ¦ 3
 """
 GROUPS = r"""
 ¦ 3 lots of 7 ¦ ¦ 3 ‖ 7
 ¦ The answer is 5 lots of 20 cows. ¦ ¦ 5 ‖ 20
 ¦ The answer is 5 teams of 4 players. ¦ 5 ¦ 4
 ¦ 3 lots of 7 is 21. ¦ 21
+¦ They make 4 groups of 6. ¦ 6 ¦ 4
 ¦ Tom buys 2 tickets with $30. ¦ 30
 How much does it cost? ¦ That is 4 lots of $6. ¦ ¦ 4 ‖ 6
 How many eggs? ¦ She has 3 boxes of 12 eggs. ¦ ¦ 3 ‖ 12
