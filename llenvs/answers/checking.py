@@ -85,8 +85,17 @@ def is_checkable(reference: Any) -> bool:
 
     A paragraph is prose of over 15 words, or of over 8 in several sentences, that states no final answer.
     """
-    if isinstance(reference, str) and _CODE.search(reference) and not re.search(r"\\boxed|<answer>|####", reference):
+    return _is_checkable_text(reference) if isinstance(reference, str) else _has_short_answer(reference)
+
+
+@lru_cache(maxsize=4096)
+def _is_checkable_text(reference: str) -> bool:
+    if _CODE.search(reference) and not re.search(r"\\boxed|<answer>|####", reference):
         return False  # Its `answer = ...` states no answer.
+    return _has_short_answer(reference)
+
+
+def _has_short_answer(reference: Any) -> bool:
     try:
         return any(map(_is_short_answer, accepted_answers(reference, "auto")))
     except InputError:

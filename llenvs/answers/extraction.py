@@ -238,7 +238,8 @@ def _last_stated(text: str, statements: list[_Statement]) -> str | None:
     has_nouns = len(run) > 1 and all(_noun_after(text, each) for each in run)
     answers = [f"{each.answer}{_noun_after(text, each) if has_nouns else ''}" for each in run]
     lead, rest = text[max(0, run[0].start - _GAP) : run[0].start], text[last.end : last.end + _GAP]
-    if not rest and lead.endswith("\n"):  # Most answers are a last line of their own.
+    # Most answers are a last line or sentence of their own, with nothing round them to deny or rival them.
+    if lead.endswith(("\n", "\n$", "\nThe ", ". ", ". The ")) and not rest.strip("$. \n"):
         return " or ".join(dict.fromkeys(answers))
     before, after = tokenize(_LAST_CLAUSE.split(lead)[-1].rstrip("$")), tokenize(rest)
     if _DENIED.search(shape(before)) or _RETRACTION.match(rest) or rest.lstrip("$").startswith("?"):
