@@ -15,6 +15,7 @@ _SEPARATOR = r"(?:,\\!\ ?|\{,\}\ ?|\\,|[,\u00a0\u2009\u202f])"
 _GROUPED = rf"(?<!\d,)[1-9]\d{{0,2}}(?:(?:,\d\d){{1,8}},\d{{3}}|(?:{_SEPARATOR}\d{{3}}(?!\d))++)(?!\d)"
 _DECIMAL = rf"(?:(?:{_GROUPED}|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 _ARGUMENT = rf"(?:\{{\ ?-?{_DECIMAL}\ ?\}}|\d)"
+_ORDINAL = "(?:st|nd|rd|th)"
 # In x^2/3 and 1/2^3 the digits round the slash are no fraction.
 _FREE_BEFORE, _FREE_AFTER = r"(?<![\^/_])(?<!sqrt)(?<!sqrt\ )(?<!√)", r"(?![\^/!²³]|\*\*\d)"
 _COUNT, _SCALE, _PART = any_of(COUNTS), any_of(SCALES), any_of([*PARTS, *(name + "s" for name in PARTS)])
@@ -28,7 +29,8 @@ NUMBER = rf"""
       | (?P<units>\d*+)\.(?P<fixed>\d*+)\\(?:overline|bar)\{{(?P<repeating>\d++)\}}
       | {_FREE_BEFORE}(?P<mantissa>{_DECIMAL})(?:[eE]|\ ?(?:\\times|\\cdot|[×x*])\ ?10\^)
         (?P<exponent>[-+−]?\d{{1,3}}(?![\d^])|\{{[-+−]?\d{{1,3}}\}})
-      | (?P<decimal>{_DECIMAL})(?:(?:st|nd|rd|th)\b|\^\{{(?:\\text\{{(?:st|nd|rd|th)\}}|st|nd|rd|th)\}})?
+      | (?P<decimal>{_DECIMAL})(?:{_ORDINAL}\b|\^\{{{_ORDINAL}\}}
+        |\^\{{\\text\{{{_ORDINAL}\}}\}}|\^?\\text\{{{_ORDINAL}\}})?
     )
     (?:\ ?(?P<scale>{_SCALE}))?"""
 SPELLED = (

@@ -698,6 +698,8 @@ How many coins? ¦ The answer is the 7th day. ¦ 7
 ¦ She is on page 86 ¦ 86
 ¦ The bug is on line 4. ¦ 4
 ¦ the 7th attempt ¦ 7
+¦ \boxed{11\text{th}} ¦ 11 ‖ 11th ¦ 1
+¦ \boxed{2^\text{nd}} ¦ 2
 ¦ This is attempt 7. ¦ ¦ 7
 ¦ It is not the 7th step. ¦ ¦ 7 ‖ 7th
 ¦ The output is the list [15] ¦ 15
