@@ -85,8 +85,17 @@ def is_checkable(reference: Any) -> bool:
 
     A paragraph is prose of over 15 words, or of over 8 in several sentences, that states no final answer.
     """
-    if isinstance(reference, str) and _CODE.search(reference) and not re.search(r"\\boxed|<answer>|####", reference):
+    return _is_checkable_text(reference) if isinstance(reference, str) else _has_short_answer(reference)
+
+
+@lru_cache(maxsize=4096)
+def _is_checkable_text(reference: str) -> bool:
+    if _CODE.search(reference) and not re.search(r"\\boxed|<answer>|####", reference):
         return False  # Its `answer = ...` states no answer.
+    return _has_short_answer(reference)
+
+
+def _has_short_answer(reference: Any) -> bool:
     try:
         return any(map(_is_short_answer, accepted_answers(reference, "auto")))
     except InputError:
@@ -160,11 +169,10 @@ def matches(
         equal = partial(compare.equivalent, question=question)
     try:
         for reference in accepted:
-            if extractor == "final":  # Where nothing is marked, the reference tells a closing number from a word.
+            if extractor in ("final", "last_number"):  # The reference tells a closing number from a word.
                 numeric = isinstance(reference, str) and compare.is_numeric(reference)
-                answer = extract.find_answer(text, numeric=numeric, question=question)
-            elif extractor == "last_number":
-                answer = last_number(text, question)
+                find = partial(extract.find_answer, numeric=numeric) if extractor == "final" else last_number
+                answer = find(text, question=question, rank=numeric and compare.is_rank(reference))
             else:
                 answer = (extractor if callable(extractor) else EXTRACTORS[extractor])(text)
             if answer is not None and equal(str(answer), reference):
