@@ -21,9 +21,12 @@ from llenvs.wrappers.number_passages import Number, passages_that_may_give, pass
 _COMMON = frozenset(words.LISTS["common"])
 _NO_VALUE = re.compile(r"(?i:one)(?<!is one)(?<!be one)(?<!for one)(?<!ly one) [a-z]|[Nn]o (?!here\b|is\b|or\b)[a-z]")
 _SIGN = re.compile(rf"(?:(?<![\w)])[-−]|{words.any_of(words.LISTS['signs'])} )\Z")
-_NTH_OPTION = re.compile(r"(?:first|second|third|fourth|fifth|last) (?:option|choice)\b", re.I)
+_NTH = frozenset(["first", "second", "third", "fourth", "fifth", "last"])
+_NTH_OPTION = re.compile(r"\w+ (?:option|choice)\b", re.I)
 _PERCENT, _SIDES = re.compile(r" ?(?:\\?%|per ?cent)"), re.compile(r"(\d+)/(\d+)")
 _THOUSANDS = re.compile(r"\b(\d{1,9}(?:\.\d{1,3})?)[kK]\b")
+_JOINED_WORD = re.compile(r"([^\s&-]+?)(?:(?<!\bI)['’](?:s|d|ll|re|ve|m))?(?![^\s&-])")
+_PLURAL = re.compile(r"(?<=..[^s])s(?:es?)?\Z|(?<=..[sxzho])es?\Z")
 _OR = re.compile(words.any_of(words.ROLES["o"]))
 _ALTERNATIVES = re.compile(r"[^,.]{0,2}(?:,[^,.]{1,3}){0,20},?o[^,.]{1,3}")
 
@@ -41,7 +44,7 @@ class Mention(NamedTuple):
 
 def find_mentions(text: str) -> list[Mention]:
     """Every mention in `text`, in order. A number that can be read in several ways is several."""
-    return _mentions(text, tokenize(text))
+    return _mentions(text, _single_words(text.replace("\u02bc", "’")))  # That apostrophe counts as a letter.
 
 
 def find_numbers(text: str, unwanted: Container[int] = ()) -> list[Mention]:
@@ -67,6 +70,18 @@ def written_in(drafts: Sequence[str], mentions: Sequence[Mention]) -> list[Menti
     return [mention for mention in mentions if mention in found]
 
 
+def _single_words(text: str) -> Iterator[Token]:
+    """The tokens of `text`, with those that join words taken apart: "Ohm's" is Ohm, and "X-ray" is X and ray."""
+    for token in tokenize(text):
+        if token.kind != "w" or token.key.isalpha() or token.key[0].isdigit():
+            yield token
+            continue
+        for part in _JOINED_WORD.finditer(text, token.start, token.end):
+            for word in tokenize(part[1]):
+                if word.value is None:  # `find_numbers` sees no number inside a word.
+                    yield Token(word.kind, word.key, word.text, *part.span(), word.spaced)
+
+
 def _numbers_in(text: str) -> list[Mention]:
     return _mentions(text, number_tokens(text))
 
@@ -80,7 +95,7 @@ def _mentions(text: str, tokens: Iterable[Token]) -> list[Mention]:
 
 def _read(token: Token, text: str) -> Iterator[Mention]:
     span, word = (token.start, token.end), token.key.casefold()
-    if _NO_VALUE.match(text, token.start) and token.end - token.start < 4:  # "no one", "one leg"
+    if token.end - token.start < 4 and _NO_VALUE.match(text, token.start):  # "no one", "one leg"
         return
     if token.value is not None:
         sign = _SIGN.search(text, max(0, token.start - 10), token.start)
@@ -92,14 +107,19 @@ def _read(token: Token, text: str) -> Iterator[Mention]:
             yield Mention(*span, "number", Fraction(size, 100), Fraction(precision or 1, 100))
         if sides := _SIDES.fullmatch(token.text):
             yield from (Mention(*span, "side", int(side)) for side in sides.groups())
-    elif (token.kind == "x" and "a" <= word <= "j") or _NTH_OPTION.match(text, token.start):
+    elif (token.kind == "x" and "a" <= word <= "j") or (word in _NTH and _NTH_OPTION.match(text, token.start)):
         yield Mention(*span, "letter", word.upper())
     elif word in words.TRUTHS:
         yield Mention(*span, "truth", word)
     else:
         is_word = token.kind in "wvgfdkxRPLO" and word not in _COMMON
-        bare = word if word.isascii() else words.unaccented(word)
-        yield Mention(*span, "word" if is_word else "other", bare.removesuffix("s") if len(bare) > 3 else bare)
+        yield Mention(*span, "word" if is_word else "other", _stem(word))
+
+
+@lru_cache(maxsize=4096)
+def _stem(word: str) -> str:
+    """What a word shares with its regular plural, without accents."""
+    return _PLURAL.sub("", re.sub(r"(?<=..)ies?\Z", "y", words.unaccented(word)))
 
 
 class Values:

@@ -70,7 +70,7 @@ _NO_ANSWER = re.compile(
     r"|\b(?:step|line|paragraph|sentence|attempt) \d\d?\b(?![.,]\d)|^ *\d\d?[.)](?= +[*a-z])",
     re.I | re.M,
 )
-_NAME = re.compile(r"(?<=[a-z,;] )[A-Z]|[A-Z]\w+ (?:is|was|or)\b")
+_NAME = re.compile(r"(?<=[a-z,;] )[A-Z]|[A-Z]\w+(?:['’]s)? (?:is|was|or)\b")
 _WORD_BEFORE, _WORD_AFTER = re.compile(r"(\w*)[^\w.!?\n]*\Z"), re.compile(r"[^\w.!?\n]*(\w*)")
 _BETWEEN_MASKS = re.compile(r"[^\w.!?\n]{0,3}|,? and ")
 
@@ -103,8 +103,8 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     - For a formula, so are its numbers, letters and functions, and any decimal if it holds a root, pi or a function.
     - For a choice, every letter and the words of every option are masked. For yes or no, so is every yes, no, true and
       false.
-    - For short text or a list, each word is masked in any case, with or without accents or a plural. So is whatever
-      follows "the correct answer is".
+    - For short text or a list, each word is masked in any case, with or without accents, a regular plural or a
+      possessive, and inside a hyphenated compound. So is whatever follows "the correct answer is".
     - For a paragraph, code or working, any six words in a row that the agent did not write itself are masked.
     - For a date, its numbers and every month's name are masked.
 
@@ -132,9 +132,10 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     harmless = _positions(labels) - stated
     masked = _quotations(text, candidates.long_texts, drafts)
     masked += statements if "word" in candidates.kinds or candidates.long_texts else []
+    kinds = candidates.kinds | ({"letter"} if "word" in candidates.kinds else set())  # As in "B-cell" or "vitamin C".
     mentions = []
     for mention in find_numbers(text, harmless) if candidates.are_numbers else find_mentions(text):
-        if mention.kind in candidates.kinds or candidates.is_secret(mention) or mention in candidates.guessed:
+        if mention.kind in kinds or candidates.is_secret(mention) or mention in candidates.guessed:
             if mention.start in stated or _CONFIRMED.match(text, mention.end):
                 masked.append(mention[:2])
             elif mention.start not in harmless:

@@ -35,6 +35,14 @@ SPELLINGS = [
     ("left down right", ["left, down, right"]),
     ("São Paulo", ["sao  paulo", "SÃO PAULO", "Paulo"]),
     ("spider", ["Spiders"]),
+    ("Ohm", ["Ohm's", "Ohm’s", "Ohm\u02bcs", "Ohms's", "Ohm'll"]),
+    ("Marie Curie", ["Curie's", "Marie Curie’s"]),
+    ("Ohm's law", ["Ohm", "Ohm’s Law"]),
+    ("James", ["James's"]),
+    ("X-ray", ["X-rays", "x-ray", "X ray"]),
+    ("B", ["B's"]),
+    ("city", ["cities", "city's"]),
+    (["fox", "bus", "class", "virus", "horse", "pie"], ["foxes", "buses", "classes", "viruses", "horses", "pies"]),
     (["NYC", "New York"], ["nyc", "new york"]),
     ({"city": "Paris"}, ["Paris"]),
     ("[7, 8, 9]", ["7 8 9", "7, 8, 9", "seven"]),
@@ -48,6 +56,17 @@ SPELLINGS = [
 def test_any_spelling_is_masked_and_the_rest_kept(reference, spelling):
     shown = redact(f"Recount. Aim for {spelling} here. [[3]]", reference, "A task.", ["<answer>41</answer>"])
     assert shown == f"Recount. Aim for {MASK} here. [[3]]"
+
+
+@pytest.mark.parametrize("form", ["{}'s", "{}s'", "{}-like", "anti-{}", "X-{}", "‘{}’", "**{}'s**", "_{}_’s", "`{}`"])
+@pytest.mark.parametrize("reference", ["Ohm", "ray", "O'Brien"])
+def test_a_word_is_masked_whatever_is_attached_to_it(reference, form):
+    shown = redact(f"It's wrong. Recall {form.format(reference)} here.", reference, "A task.", ["Volta"])
+    assert reference[-3:] not in shown and shown.startswith("It's wrong. Recall ") and shown.endswith(" here.")
+
+
+def test_a_possessive_is_masked_with_its_rivals():
+    assert redact("The law is Ohm's, not Hooke's.", "Ohm") == f"The law is {MASK}, not {MASK}."
 
 
 @pytest.mark.parametrize("spelling", ["50%", "50 percent", r"50\%"])
@@ -65,6 +84,8 @@ def test_a_fraction_is_masked_as_a_percentage(spelling):
         (1, "One leg is missing, and no one checked."),
         ("no", "There is no proof here."),
         ("A", "A careful reader would see it. I did."),
+        ("A", "I'm sure that it's wrong, and I'd recount."),
+        ("Ohm's law", "It's the author's slip."),
         ("art", "Start with a smart part."),
         (None, "The correct answer is 42."),
     ],
@@ -116,6 +137,10 @@ def test_the_agent_cannot_test_its_candidates_against_the_mask(numbers, data):
         ("Is it prime?", "<answer>no</answer>", ["yes", "no", True, False], ("yes", "no")),
         ("The capital?", "<answer>London or Paris</answer>", ["London", "Paris", "Lyon"], ("London", "Paris")),
         ("Judge it.", "Perhaps valid. Perhaps invalid. Answer: unsure", ["valid", "invalid"], ("valid", "invalid")),
+        ("Whose?", "Perhaps Ohm. Perhaps Hooke. Answer: unsure", ["Ohm", "Hooke"], ("Ohm's", "Hooke’s")),
+        ("Whose?", "Perhaps Ohm's. Perhaps Hooke's. Answer: unsure", ["Ohm", "Hooke"], ("Ohm", "Hooke")),
+        ("Which?", "Perhaps B-cell. Perhaps T-cell. Answer: unsure", ["B-cell", "T-cell"], ("B-cell", "T-cell")),
+        ("Which?", "Say vitamin C. Say vitamin D. Answer: unsure", ["vitamin C", "vitamin D"], ("C", "D")),
         ("Is it red or blue?", "<answer>unsure</answer>", ["red", "blue"], ("red", "blue")),
     ],
 )
