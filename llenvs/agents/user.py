@@ -13,6 +13,7 @@ from llenvs.core.judge.prompts.transcript import render_turns
 from llenvs.core.signal import RewardType, Signal
 from llenvs.core.state import State
 from llenvs.errors import InputError
+from llenvs.files.columns import spelling_of
 from llenvs.inference import Backend, Completion, SamplingParams
 from llenvs.runtime.bridge import on_loop
 from llenvs.runtime.context import current_context
@@ -60,7 +61,7 @@ class SimulatedUser:
 
     def instruction(self, task: State) -> str:
         """The task's hidden instruction. Raises `InputError` if it has none, or if the agent could read it."""
-        names = [self.column] if self.column else COLUMNS
+        names = [spelling_of(self.column, task.row)] if self.column else COLUMNS
         if (column := next((name for name in names if task.row.get(name)), None)) is None:
             raise InputError(f"The simulated user needs an instruction for each task. Add a column {names[0]!r}.")
         if (text := as_text(task.row[column])) in task.observation.question:

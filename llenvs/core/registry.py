@@ -76,7 +76,12 @@ class EnvironmentRegistry:
         except (AttributeError, TypeError) as error:
             fix = "Register an instance, not its class." if inspect.isclass(found) else "Mend it, or the options."
             raise InputError(f"Cannot call {method} of the adapter {adapter!r}: {error}. {fix}") from None
-        return getattr(found, method)(*arguments, **options)
+        try:
+            return getattr(found, method)(*arguments, **options)
+        except TypeError as error:  # An adapter often passes its options on, so its signature does not show them.
+            if any(f"unexpected keyword argument {option!r}" in str(error) for option in options):
+                raise InputError(f"The adapter {adapter!r} refuses an option: {error}. Check its spelling.") from error
+            raise
 
     def _adapter(self, name: str) -> Adapter:
         if name not in self._registered:

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from llenvs.errors import InputError, check_choice
 
@@ -60,6 +61,12 @@ def find_column(
         rivals = " or ".join(map(repr, matches))
         raise InputError(f"The {role} could be in {rivals}. Name the {role} column. {list_columns(columns)}")
     return matches[0] if matches else None
+
+
+def spelling_of(name: str, columns: Collection[Any]) -> Any:
+    """The one column that is `name` whatever its case and spaces, or else `name`."""
+    matches = [] if name in columns else [column for column in columns if fold(str(column)) == fold(name)]
+    return matches[0] if len(matches) == 1 else name
 
 
 def usual_columns(columns: Iterable[str], role: str) -> list[str]:

@@ -89,6 +89,13 @@ class Backend:
             reply = await pending if inspect.isawaitable(pending) else None
             if not isinstance(reply, Completion):
                 raise InputError(f"{type(self).__name__}._complete must be an `async def` that returns a Completion.")
+            if not isinstance(reply.text, str):
+                # An SDK gives None for a refusal, which a response can cause, so this must not stop the job.
+                bill.charge(reply._replace(text=""))
+                raise BackendError(
+                    f"{type(self).__name__}._complete gave a Completion whose text is {reply.text!r:.40}. "
+                    'Give a string, or "" if the model wrote none.'
+                )
             return bill.charge(reply, reply.latency or time.perf_counter() - started)
         except asyncio.CancelledError:
             if self.bills_abandoned_calls:

@@ -20,7 +20,7 @@ from llenvs.core.environment import Environment
 from llenvs.core.inputs import in_sample, response_key
 from llenvs.core.labels import LABELS
 from llenvs.core.log import MONITORED
-from llenvs.core.reward import Reward, any_needs_groups
+from llenvs.core.reward import Reward, any_needs_groups, fault_of_every_task
 from llenvs.core.scoring import score_transitions
 from llenvs.core.signal import RewardType, Signal, SignalBundle, Status
 from llenvs.core.state import Action, State, Transition
@@ -99,6 +99,13 @@ def original_task(episode: Episode, env: Environment | None) -> State | None:
 
 class _StoredEnvironment(TaskEnvironment):
     tasks: StoredTasks
+
+    def check_some_task_works(self) -> None:
+        if fault := fault_of_every_task(self.rewards, map(self.start, self._sample)):
+            raise InputError(
+                f"No task of {self.name} can be judged. A run stores no columns, so list the same tasks under "
+                f"`environments:` with the name or label {self.name!r}, or score their file again. {fault}"
+            )
 
     async def grade(self, states: Sequence[State], actions: Sequence[Action]) -> list[SignalBundle]:
         transitions = await blocking(lambda: list(map(self._transition, states, actions)))

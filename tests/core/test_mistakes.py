@@ -10,7 +10,7 @@ from llenvs.core.judge import Judge
 from llenvs.core.registry import EnvironmentRegistry
 from llenvs.core.state import Hidden, Observation, State
 from llenvs.core.tasks import Task
-from llenvs.inference import Backend
+from llenvs.inference import Backend, Completion
 from llenvs.testing import ScriptedBackend
 
 
@@ -79,6 +79,21 @@ def test_an_adapter_that_cannot_be_called():
         play(object())
     with pytest.raises(InputError, match="unexpected keyword argument 'size'"):
         play(Adapter(), size=3)
+
+
+def test_a_mistyped_option_that_an_adapter_passes_on():
+    with pytest.raises(InputError, match=r"adapter 'own' refuses an option.*'sise'"):
+        play(SimpleNamespace(load=lambda name, **options: Adapter().load(name, **options)), sise=3)
+
+
+def test_a_reply_without_text_fails_only_its_row():
+    class Own(Backend):
+        async def _complete(self, request):
+            return Completion(None if "Rude" in str(request.messages) else "[[10]]")
+
+    rude, kind = JudgeReward(Own("m")).score_batch(["Q", "Q"], ["Rude", "Kind"])
+    assert (rude.status, rude.reward, kind.reward) == ("blamed", 0, 1)
+    assert "Own._complete gave a Completion whose text is None" in rude.error
 
 
 def test_an_adapters_own_error_keeps_its_traceback():

@@ -8,8 +8,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from llenvs import InputError, JudgeReward, RubricJudge, ToolCall, Veto, best_of_n, environment_registry, refine
+from llenvs import Action, InputError, JudgeReward, RubricJudge, ToolCall, Veto, best_of_n, environment_registry, refine
 from llenvs.cli import app
+from llenvs.core.judge import PairwiseJudge
 from llenvs.gym import GymEnv, JudgeWrapper
 from llenvs.quality import audit, search_cheats
 from llenvs.testing import JudgeServer, ScriptedBackend
@@ -114,3 +115,25 @@ def test_a_run_alone_is_refused_in_one_line(server, tmp_path, option, fix):
     assert isinstance(result.exception, InputError) and not server.requests
     (line,) = str(result.exception).splitlines()
     assert fix in line and "{rubric}" in line
+
+
+def test_a_run_is_scored_again_with_the_columns_of_the_configs_tasks(server, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps(row | {"response": "1"}) for row in ROWS))
+    judge = {"model": {"model": "m", "base_url": server.url}, "template": TEMPLATE}
+
+    def score(source, out, **config):
+        command = ["score", tmp_path / source, "--out", tmp_path / out, "--config"]
+        return llenvs(command, tmp_path / "judge.yaml", judge=judge, **config)
+
+    assert score("rows.jsonl", "first").exit_code == 0
+    assert "A run stores no columns, so list the same tasks under `environments:`" in str(score("first", "a").exception)
+    assert score("first", "b", environments=[{"name": "rows.jsonl", "adapter": "huggingface"}]).exit_code == 0
+
+
+@pytest.mark.parametrize("make", [RubricJudge, lambda model, name: PairwiseJudge(model, baseline=name)])
+def test_a_named_column_is_found_whatever_its_case(make):
+    model = ScriptedBackend()
+    rows = [{"question": "Q", "House Style": '["Is short"]'}]
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[make(model, "house_style")])
+    env.step(env.reset()[0], Action("A"))
+    assert "Is short" in str(model.requests[0])

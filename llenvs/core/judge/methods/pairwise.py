@@ -14,6 +14,7 @@ from llenvs.core.judge.prompts.templates import as_text, columns_named
 from llenvs.core.signal import Signal
 from llenvs.core.state import Action, State
 from llenvs.errors import unknown
+from llenvs.files.columns import spelling_of
 from llenvs.inference.backend import Backend
 from llenvs.runtime.bridge import gather
 from llenvs.runtime.context import CallContext
@@ -71,9 +72,10 @@ class PairwiseJudge(ModelJudge, Comparer):
 
     async def _judge(self, state: State, action: Action, context: CallContext) -> Signal:
         comparing, reference = RIVAL in state.metadata, state.reference
+        column = spelling_of(self.baseline, state.row) if self.baseline else "baseline"
         if comparing:
             rival = self._rival(state)
-        elif (given := state.row.get(self.baseline or "baseline")) is not None and given == given:  # Not pandas' NaN.
+        elif (given := state.row.get(column)) is not None and given == given:  # Not pandas' NaN.
             rival = _as_baseline(given)
         elif self.baseline is None and reference is not None:
             rival, reference = _as_baseline(reference), None  # Shown as the truth too, it could never lose.
@@ -138,7 +140,7 @@ class PairwiseJudge(ModelJudge, Comparer):
     def _why_no_baseline(self, state: State) -> str:
         if self.baseline is None:
             return "This task has no baseline to play against. Give it a `baseline` column or a reference."
-        if self.baseline in state.row:
+        if spelling_of(self.baseline, state.row) in state.row:
             return f"This task's {self.baseline!r} is empty, so there is no baseline to play against."
         return str(unknown("baseline column", self.baseline, map(str, state.row)))
 

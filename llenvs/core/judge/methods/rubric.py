@@ -20,6 +20,7 @@ from llenvs.core.judge.verdicts.text import read_score, read_yes_no
 from llenvs.core.signal import Signal
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError, check_choice, check_finite, checked_range, unknown
+from llenvs.files.columns import spelling_of
 from llenvs.inference.backend import Backend
 from llenvs.inference.types import Completion
 from llenvs.runtime.bridge import map_concurrently
@@ -181,7 +182,7 @@ class RubricJudge(ModelJudge):
             return f"This task's rubric cannot be used. {error}"
 
     def _read_criteria(self, row: Mapping[str, Any], column: str) -> tuple[Criterion, ...]:
-        if column not in row:
+        if (column := spelling_of(column, row)) not in row:
             raise unknown("rubric column", column, map(str, row))
         criteria = as_criteria(row[column], self.score_range)
         if not self.needs_groups and any(each.optional for each in criteria):
