@@ -27,6 +27,11 @@ def is_known(name: str) -> bool:
     return len(name) < 40 and fold(name) in _KNOWN
 
 
+def names_answer(name: str) -> bool:
+    """Whether a column of this name usually holds a task's answer. A judge's `model_answer` is the examiner's."""
+    return fold(name) == "modelanswer" or bool(usual_columns([name], "reference"))
+
+
 def find_column(
     columns: Iterable[str], role: str, name: str | None = None, *, required: bool = True, taken: Iterable[str] = ()
 ) -> str | None:

@@ -110,7 +110,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         self._monitor.check([bundle])
         self._failed |= bundle.failed
         drafts = [turn.text for turn in transition.action.messages if turn.role == "assistant"]
-        info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, drafts))
+        info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, drafts, self.judges))
         info["judge_failed"] |= done and self._failed  # An earlier step's placeholder is still in the return.
         return observation, float(reward) + bundle.total, terminated, truncated, info
 

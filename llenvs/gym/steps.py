@@ -145,7 +145,7 @@ def reward_info(
 
 def step_info(env: Environment, state: State, action: Action, result: StepResult) -> dict[str, Any]:
     if (feedback := result.feedback) is None:
-        feedback = shown_feedback(result.rewards, state, [(result.graded or action).text])
+        feedback = shown_feedback(result.rewards, state, [(result.graded or action).text], env.rewards)
     return reward_info(env.rewards, result.rewards, feedback) | {"judge_failed": result.failed}
 
 

@@ -196,7 +196,7 @@ class IterativeEnvironment(Environment):
             return tuple(result.feedback)
         # A critique can quote only this draft. Of the others, only the answers in the agent's view are read again.
         earlier = [attempt.draft.answer for attempt in episode.attempts[-self.max_history :]]
-        return tuple(shown_feedback(result.rewards, episode.task, [*earlier, draft.action.text]))
+        return tuple(shown_feedback(result.rewards, episode.task, [*earlier, draft.action.text], self.rewards))
 
     def _result(self, episode: RefinementState, attempt: Attempt) -> StepResult:
         attempts, draft = (*episode.attempts, attempt), attempt.draft

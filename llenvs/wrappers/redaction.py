@@ -10,9 +10,12 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from llenvs.core.judge.base import columns_shown
 from llenvs.core.judge.verdicts.text import final_text, visible
+from llenvs.core.reward import Reward
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import State
+from llenvs.files.columns import names_answer, spelling_of
 from llenvs.wrappers.candidates import (
     Candidates,
     Mention,
@@ -75,20 +78,23 @@ _WORD_BEFORE, _WORD_AFTER = re.compile(r"(\w*)[^\w.!?\n]*\Z"), re.compile(r"[^\w
 _BETWEEN_MASKS = re.compile(r"[^\w.!?\n]{0,3}|,? and ")
 
 
-def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = ()) -> list[str]:
+def shown_feedback(
+    rewards: SignalBundle, task: State, drafts: Sequence[str] = (), judges: Iterable[Reward] = ()
+) -> list[str]:
     """The feedback that an agent may see: no errors, none of a judge's thinking, and no reference.
 
     Signals and the store keep the original. Feedback that holds no secret is shown whole if its reward has
     `public_feedback=True` or its `Signal` has `public=True`. `drafts` are the agent's responses to the task so far,
-    ending with the one that `rewards` graded.
+    ending with the one that `rewards` graded. `judges` are the rewards that gave the signals. A column that their
+    prompts name is masked like the reference if it has an answer's usual name, such as `answer` or `solution`.
     """
-    shown = []
+    shown, secret = [], _answers(task, judges)
     for signal in rewards:
         if signal.feedback is not None and not (signal.failed or signal.blamed):
             text = signal.feedback if signal.critique is None else signal.critique
             if not signal.public:
                 text = final_text(text).partition("<think>")[0].strip()
-                text = redact(text, task.reference, task.observation.question, drafts)
+                text = redact(text, secret, task.observation.question, drafts)
             shown.append(text)
     return list(filter(None, shown))
 
@@ -147,6 +153,13 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     masked += _put_forward(text, [each for each in mentions if each.start in own_starts], candidates, drafts)
     masked += _secrets_and_rivals(text, [each for each in mentions if each.start not in own_starts], candidates)
     return _with_masks(text, masked)
+
+
+def _answers(task: State, judges: Iterable[Reward]) -> Any:
+    """The reference, and with it any other answer that a judge is shown."""
+    named = [task.row.get(spelling_of(name, task.row)) for name in columns_shown(judges) if names_answer(name)]
+    others = [each for each in named if each is not None and str(each) != str(task.reference)]
+    return [task.reference, *others] if others else task.reference
 
 
 def _put_forward(text: str, mentions: list[Mention], candidates: Candidates, drafts: list[str]) -> Iterator[Span]:

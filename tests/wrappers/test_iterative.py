@@ -6,11 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llenvs import Action, FunctionReward, InputError, JudgeReward, State, environment_registry
+from llenvs import (
+    Action,
+    FunctionReward,
+    Hidden,
+    InputError,
+    JudgeReward,
+    Observation,
+    SignalBundle,
+    State,
+    environment_registry,
+)
 from llenvs.core.judge import GroupJudge, JudgeGate
 from llenvs.inference.errors import UnreachableError
 from llenvs.testing import ScriptedBackend
-from llenvs.wrappers import IterativeEnvironment
+from llenvs.wrappers import IterativeEnvironment, shown_feedback
 
 QUESTION = "How many legs have the animals?"
 RIGHT = "<answer>1200</answer>"
@@ -59,6 +69,26 @@ def test_the_agent_sees_its_attempts_and_the_judge_only_the_task():
     )
     assert first.next_state.metadata == {"environment": env.name, "task_index": 0, "turn": 1, "done": False}
     assert [reward.name for reward in env.rewards] == ["correctness", "judge"]
+
+
+@pytest.mark.parametrize("options", [{"answer_column": False}, {"answer_column": "short"}])
+@pytest.mark.parametrize(
+    ("column", "shown"),
+    [("Answer", "[hidden]"), ("Model Answer", "[hidden]"), ("solution", "[hidden]"), ("style", "brevity")],
+)
+def test_a_column_that_the_judge_quotes_is_masked_if_it_is_an_answer(column, shown, options):
+    template = f"By {{{column.replace(' ', '_')}}}, rate {{response}}"
+    judge = JudgeReward(ScriptedBackend("Think of brevity. [[2]]"), template)
+    rows = [{"question": "The soul of wit?", "short": "7", column: "brevity"}]
+    env = IterativeEnvironment(environment_registry.get(rows, "huggingface", extra_rewards=[judge], **options))
+    assert play(env, "Puns")[0].feedback == (f"Think of {shown}. [[2]]",)
+
+
+def test_an_answer_that_a_judges_instructions_name_is_masked():
+    judge = GroupJudge(ScriptedBackend(), instructions="The key is {answer}.")
+    bundle = SignalBundle((judge.make_signal(0.0, "Think of brevity."),))
+    task = State(Observation("Q"), Hidden(None, {"answer": "brevity"}))
+    assert shown_feedback(bundle, task, judges=[judge]) == ["Think of [hidden]."]
 
 
 def test_a_judge_of_the_inner_environment_sees_only_the_task():

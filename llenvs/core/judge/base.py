@@ -1,6 +1,6 @@
 """What every way of judging shares: the public calls, the rules for responses that need no call, and the log."""
 
-from collections.abc import Awaitable, Mapping, Sequence, Sized
+from collections.abc import Awaitable, Iterable, Mapping, Sequence, Sized
 from typing import Any, Literal, get_args
 
 from llenvs.core.inputs import (
@@ -14,9 +14,9 @@ from llenvs.core.inputs import (
     split_transcript,
 )
 from llenvs.core.judge.calibration import Calibration, CalibrationSetting
-from llenvs.core.judge.prompts.templates import missing_column
+from llenvs.core.judge.prompts.templates import columns_named, missing_column
 from llenvs.core.log import Log, LogSetting, logged_by
-from llenvs.core.reward import Reward, backends_of, thinking_format_of
+from llenvs.core.reward import Reward, backends_of, thinking_format_of, walk
 from llenvs.core.signal import RewardType, Signal, SignalBundle
 from llenvs.core.state import Action, State, Transition
 from llenvs.errors import InputError, check_choice, check_finite, set_by_init
@@ -52,6 +52,8 @@ class Judge(Reward):
     """What this kind of judge takes from a `Calibration`, besides the mapping."""
     _columns: Sequence[str] = ()
     """The columns that its template names."""
+    _instructions: str | None = None
+    """Prose in its prompt, where a column may be named and need not exist."""
 
     def __init__(
         self,
@@ -246,3 +248,12 @@ def _checked_deadline(deadline: float | None) -> float | None:
     if deadline is not None and not deadline > 0:
         raise InputError(f"deadline must be above 0 seconds, not {deadline!r}.")
     return deadline
+
+
+def columns_shown(rewards: Iterable[Reward]) -> list[str]:
+    """The columns that the templates and instructions of the rewards, and of the judges inside them, name."""
+    judges = [each for each in walk(rewards) if isinstance(each, Judge)]
+    in_prose = [
+        columns_named(each._instructions, ("question", "ground_truth")) for each in judges if each._instructions
+    ]
+    return list(dict.fromkeys(name for names in (*(each._columns for each in judges), *in_prose) for name in names))

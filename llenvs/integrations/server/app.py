@@ -51,7 +51,7 @@ def create_app(service: Service, token: str | None, max_body: int, openenv: Open
     async def results(receive: Receive, samples: Sequence[schema.Sample], options: schema.Options) -> list[Any]:
         rows = await scored(receive, [sample.item() for sample in samples], options.timeout)
         stop = service.must_stop([row.bundle for row in rows])
-        feedback = await _feedback(rows) if options.feedback else [[]] * len(rows)
+        feedback = await _feedback(rows, service.rewarder.all_rewards) if options.feedback else [[]] * len(rows)
         return [_result(row, shown, stop) for row, shown in zip(rows, feedback, strict=True)]
 
     async def score(request: schema.ScoreRequest, receive: Receive) -> Any:
@@ -131,9 +131,9 @@ def _bounds(reward_sets: Sequence[Sequence[Reward]]) -> tuple[float, float] | No
     return min(totals), max(totals)
 
 
-async def _feedback(rows: Sequence[Scored]) -> list[list[str]]:
+async def _feedback(rows: Sequence[Scored], judges: Sequence[Reward]) -> list[list[str]]:
     def redact() -> list[list[str]]:
-        return [shown_feedback(bundle, state, [action.text]) for (state, action, _), bundle, _ in rows]
+        return [shown_feedback(bundle, state, [action.text], judges) for (state, action, _), bundle, _ in rows]
 
     size = sum(len(action.text) + len(state.observation.prompt) + 1000 for (state, action, _), *_ in rows)
     await next_turn()

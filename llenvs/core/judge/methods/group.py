@@ -63,6 +63,7 @@ class GroupJudge(ModelJudge):
         super().__init__(backend, **options)
         check_choice("group method", method, ["listwise", "tournament"])
         self.method, self.seed = method, seed
+        self._instructions = instructions
         self._tournament = Tournament(instructions, system_prompt)
         self._ranker = Listwise(instructions, system_prompt) if method == "listwise" else self._tournament
 

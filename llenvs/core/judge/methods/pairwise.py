@@ -57,6 +57,7 @@ class PairwiseJudge(ModelJudge, Comparer):
     ) -> None:
         super().__init__(backend, **options)
         self.baseline, self.examples = baseline, tuple(examples)
+        self._instructions = instructions
         self._comparer = PairComparer(instructions, system_prompt, template, verdict_reader, examples)
         self._columns = columns_named(template or "", ("question", "ground_truth", "response_a", "response_b"))
         self._template_name = "pairwise" if template is None else "custom"

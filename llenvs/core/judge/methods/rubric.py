@@ -110,6 +110,7 @@ class RubricJudge(ModelJudge):
         self.needs_groups = optional or any(each.optional for each in fixed)
         self.can_veto = not fixed or any(each.veto for each in fixed)
         self.show_criteria = bool(fixed) if show_criteria is None else show_criteria
+        self._instructions = instructions
         rules = " ".join(filter(None, [_RULES, instructions])) + "\n\n{criteria}\n"
         self._layout = Layout(rules, "{response}", _REQUEST, system_prompt=system_prompt)
 
