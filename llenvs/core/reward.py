@@ -50,6 +50,8 @@ class Reward:
     """It can overrule a score, so a failure of it must never be filled with a pass."""
     can_solve: bool = False
     """It checks an answer as the answer checker does, so its full score solves a task."""
+    varies_with_row: bool = True
+    """Two tasks with one question and one reference may score a response differently, for their other columns."""
     depends_on: Sequence[str] = ()
     """The names of the rewards beside it whose signals it needs."""
     public_feedback: bool = False

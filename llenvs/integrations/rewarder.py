@@ -25,6 +25,7 @@ from llenvs.integrations.filling import Filler
 from llenvs.integrations.task_ids import Tasks, place_of
 from llenvs.runtime.bridge import blocking, gather, run_sync
 from llenvs.runtime.context import batch_context
+from llenvs.text import to_json
 from llenvs.thinking import ThinkingFormat, checked_format
 from llenvs.wrappers.combination import Combination
 
@@ -48,7 +49,7 @@ class Row(NamedTuple):
     reference: Any = None
     task_id: str | int | None = None
     columns: Mapping[str, Any] | None = None
-    """For a template's other placeholders."""
+    """For a template's other placeholders, or to tell apart an environment's tasks that share a question."""
     labels: Mapping[str, Any] | None = None
     """Kept in the log under `extra`, such as `step` and `group`."""
     thinking: ThinkingFormat = "auto"
@@ -182,8 +183,8 @@ class Rewarder:
     def task_of(self, row: Row) -> State:
         """The first state of the task that a row answers."""
         if row.task_id is None:
-            return self.tasks.by_question(_question(row))
-        return self.tasks.by_id(row.task_id, row.question)
+            return self.tasks.by_question(_question(row), row.columns)
+        return self.tasks.by_id(row.task_id, row.question, row.columns)
 
     def action_of(self, row: Row, state: State) -> Action:
         """A row's response, with its thinking split off."""
@@ -200,11 +201,14 @@ class Rewarder:
         for row in rows:
             if self._is_loose(row):
                 state = next(made).state
-            elif (key := repr((row.task_id, row.question))) in starts:  # A group's task is made once.
+            elif (key := _task_key(row)) in starts:  # A group's task is made once.
                 state = starts[key]
             else:
                 state = starts[key] = self.task_of(row)
             state = state.labelled(**row.labels) if row.labels else state
+            if row.task_id is None and "group" in state.metadata and place_of(state) in self.tasks.ambiguous:
+                # A group that was named after its prompt must not join two tasks.
+                state = state.labelled(group=f"{state.metadata['group']}/{state.metadata['task_index']}")
             transitions.append(Transition.final(state, self.action_of(row, state)))
         return transitions
 
@@ -281,6 +285,12 @@ def with_log(env: Environment, log: Log | None) -> Environment:
     env = copy.copy(env)
     env.log = log
     return env
+
+
+def _task_key(row: Row) -> str:
+    """Equal for rows that are sure to answer one task."""
+    columns = "" if isinstance(row.task_id, str) else to_json(dict(row.columns or {}))
+    return repr((row.task_id, row.question)) + columns
 
 
 def _question(row: Row) -> Question:

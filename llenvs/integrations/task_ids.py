@@ -1,20 +1,39 @@
 """Naming a task in a trainer's dataset, and finding it again when its responses come back."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from inspect import signature
+from typing import Any, NamedTuple, TypeAlias
 
-from llenvs.agents import ToolEnvironment
+from llenvs.answers import AnswerReward
 from llenvs.core.environment import Environment
+from llenvs.core.function_reward import FunctionReward
 from llenvs.core.inputs import Question, as_observation
+from llenvs.core.judge import JudgeReward
+from llenvs.core.judge.prompts.templates import fill
+from llenvs.core.reward import Reward, walk
 from llenvs.core.state import Observation, State
+from llenvs.core.tasks import TaskEnvironment
+from llenvs.core.veto import Veto
 from llenvs.errors import InputError
 from llenvs.text import digest, to_json
 from llenvs.turns import message_text
+from llenvs.wrappers import IterativeEnvironment
 from llenvs.wrappers.combination import Combination
 
 _TASK_ID = re.compile(r"(.*)/([0-9]{1,18})/[0-9a-f]{8}", re.DOTALL)
 _REMAKE = "Make the dataset and the reward from the same environment, size and seed."
+
+Place: TypeAlias = tuple[str, int]
+Columns: TypeAlias = Mapping[str, Any] | None
+
+
+class _Twin(NamedTuple):
+    """The digests of a task that shares its question with another."""
+
+    grading: str
+    question: str
+    cells: dict[str, str]
 
 
 def task_id(environment: str, index: int, question: str) -> str:
@@ -38,7 +57,10 @@ class Tasks:
         self.environments = {env.name: env for env in environments}
         if len(self.environments) < len(environments):
             raise InputError("Two environments have one name. Give each its own label.")
-        self._by_question: dict[str, tuple[str, int] | None] | None = None
+        self._by_question: dict[str, list[Place]] | None = None
+        self._twins: dict[Place, _Twin] = {}
+        self.ambiguous: set[Place] = set()
+        """The tasks, of those looked for, that share a question with one that is graded differently."""
 
     def __iter__(self) -> Iterator[tuple[str, State]]:
         """Each task's id and state."""
@@ -47,16 +69,20 @@ class Tasks:
                 state = self._start(name, index)
                 yield task_id(name, index, state.observation.question), state
 
-    def by_id(self, wanted: Any, question: Question | None = None) -> State:
+    def by_id(self, wanted: Any, question: Question | None = None, columns: Columns = None) -> State:
         """The task with this id. Where there is one environment, its bare number will do.
 
-        A number has no digest, and may be the user's own. So a `question` that does not ask that task outranks it.
+        A number has no digest, and may be the user's own. So a `question` or `columns` of another task outrank it.
         """
         if len(self.environments) == 1 and hasattr(wanted, "__index__"):
             state = self._start(next(iter(self.environments)), wanted)
-            if question is None or _wording(as_observation(question)) == _wording(state.observation):
+            if question is None:
                 return state
-            return self.by_question(question)
+            given, own = _cells(columns), _cells(state.row if columns else None)
+            agrees = all(own.get(name, cell) == cell for name, cell in given.items())
+            if agrees and _wording(as_observation(question)) == _wording(state.observation):
+                return state
+            return self.by_question(question, columns, (state.metadata["environment"], int(wanted)))
         if not (match := _TASK_ID.fullmatch(str(wanted))):
             raise InputError(f"Unknown task id {wanted!r:.80}. Take it from make_dataset or `llenvs export`.")
         name, index = match[1], int(match[2])
@@ -70,34 +96,60 @@ class Tasks:
             raise InputError(f"Task {wanted!r} has another question here: its seed or data differ. {_REMAKE}")
         return state
 
-    def by_question(self, question: Question) -> State:
-        """The task that asks this, under any system prompt. The first call reads every task."""
+    def by_question(self, question: Question, columns: Columns = None, numbered: Place | None = None) -> State:
+        """The task that asks this, under any system prompt. The first call reads every task.
+
+        If several ask it and would be graded differently, their system prompts and `columns` must leave one, or leave
+        the `numbered` one among them.
+        """
         if self._by_question is None:
             self._by_question = self._index()
         observation = as_observation(question)
-        if (key := _wording(observation)) not in self._by_question:
+        if not (places := self._by_question.get(_wording(observation))):
             raise InputError(f"No task asks {observation.prompt!r:.60}. Keep the dataset's task_id column. {_REMAKE}")
-        if (place := self._by_question[key]) is None:
-            raise InputError(f"Tasks with different answers ask {observation.prompt!r:.60}. Give each row's task_id.")
-        return self._start(*place)
+        if len(places) > 1:
+            if len({twin.grading for twin in map(self._twin, places)}) > 1:
+                self.ambiguous.update(places)
+                places = self._fitting(places, observation, columns)
+            if numbered in places:
+                return self._start(*numbered)
+            if len({twin.grading for twin in map(self._twin, places)}) != 1:
+                raise InputError(
+                    f"Tasks with different answers, columns or rewards ask {observation.prompt!r:.60}. "
+                    "Give each row's task_id, as make_dataset and `llenvs export` do."
+                )
+        return self._start(*places[0])
 
     def owner(self, state: State) -> Environment:
         """The environment of a task, or its member if that is a mixture or a curriculum."""
         env = self.environments[state.metadata["environment"]]
         return env.owner(state.metadata["task_index"]) if isinstance(env, Combination) else env
 
-    def _index(self) -> dict[str, tuple[str, int] | None]:
-        places: dict[str, tuple[str, int] | None] = {}
-        references: dict[str, str] = {}
+    def _index(self) -> dict[str, list[Place]]:
+        places: dict[str, list[Place]] = {}
         for _, state in self:
-            place = state.metadata["environment"], state.metadata["task_index"]
-            # The row decides a tool episode's world and its user.
-            of_tools = isinstance(self.owner(state), ToolEnvironment)
-            reference = to_json([state.reference, dict(state.row) if of_tools else None])
             for key in {_wording(state.observation), digest(state.observation.prompt)}:
-                agrees = references.setdefault(key, reference) == reference
-                places[key] = places.get(key, place) if agrees else None
+                places.setdefault(key, []).append((state.metadata["environment"], state.metadata["task_index"]))
         return places
+
+    def _twin(self, place: Place) -> _Twin:
+        if place not in self._twins:
+            state = self._start(*place)
+            grading = digest(to_json(_grading(self.owner(state), state)))
+            self._twins[place] = _Twin(grading, digest(state.observation.question), _cells(state.row))
+        return self._twins[place]
+
+    def _fitting(self, places: list[Place], observation: Observation, columns: Columns) -> list[Place]:
+        """The tasks that agree with a row. What agrees with none, such as a reworded column, tells nothing."""
+        twins, asked = {place: self._twin(place) for place in places}, digest(observation.question)
+        agreeing = [
+            {place for place, twin in twins.items() if twin.cells.get(name) == cell}
+            for name, cell in _cells(columns).items()
+        ]
+        # A prompt without a system turn may have lost it, so it does not pick the task that has none.
+        if any(turn["role"] == "system" for turn in observation.messages):
+            agreeing.append({place for place, twin in twins.items() if twin.question == asked})
+        return sorted(set(places).intersection(*filter(None, agreeing)))
 
     def _start(self, name: str, index: int) -> State:
         state, _ = self.environments[name].reset(options={"task_index": index})
@@ -106,3 +158,30 @@ class Tasks:
 
 def _wording(observation: Observation) -> str:
     return digest("\0".join(message_text(turn) for turn in observation.as_messages() if turn["role"] != "system"))
+
+
+def _cells(columns: Columns) -> dict[str, str]:
+    """Each cell's digest. A number equals its text, since a table holds only text."""
+    return {name: digest(cell if isinstance(cell, str) else to_json(cell)) for name, cell in (columns or {}).items()}
+
+
+def _grading(env: Environment, state: State) -> list[Any]:
+    """All that can make one task's score for a response differ from another's."""
+    inner = env.inner if isinstance(env, IterativeEnvironment) else env
+    # Any other environment may read its hidden state itself, as a tool episode's world and user do.
+    hidden = None if type(inner) is TaskEnvironment else dict(state.row) or state.hidden
+    rewards = [[each.name, each.weight, _read_by(each, state)] for each in walk(env.rewards)]
+    return [state.reference, hidden, rewards]
+
+
+def _read_by(reward: Reward, state: State) -> Any:
+    """What a reward may read of a task besides its reference: all of it, unless it is known to read less."""
+    if not reward.varies_with_row or type(reward) in (AnswerReward, Veto):
+        return None
+    seen = [id(reward), state.observation.question]  # Another environment's judge of this name may ask otherwise.
+    if type(reward) is JudgeReward:
+        own = dict.fromkeys(("question", "response", "ground_truth"), "")
+        return [*seen, fill(reward.template.template, own, state.row)]
+    if type(reward) is FunctionReward and not {"row", "state", "next_state"} & {*signature(reward.function).parameters}:
+        return seen
+    return [*seen, dict(state.row) or state.hidden]

@@ -161,6 +161,16 @@ def test_tasks_are_found_by_id_and_other_seeds_are_refused():
         assert make_reward(RemoteReward(server.url))(["Reworded."], [answer["response"]], task_id=[own_id]) == [1]
 
 
+def test_tasks_that_share_a_question_are_told_apart_by_their_columns():
+    rows = [{"question": "Sell it.", "tone": tone} for tone in ("dry", "excited")]
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[lambda row: row["tone"] == "excited"])
+    sample = {"question": "Sell it.", "response": "Wow!"}
+    with serving(env) as server:
+        assert [call(server, "/score", sample | {"columns": row})[1]["reward"] for row in rows] == [0, 1]
+        status, reply = call(server, "/score", sample)
+        assert status == 422 and "task_id" in reply["error"]
+
+
 def test_bad_requests_get_a_clear_4xx_and_the_server_stays_up():
     cases = [
         ("/score", b'{"response": ', 400, "not JSON"),

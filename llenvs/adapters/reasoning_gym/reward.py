@@ -31,6 +31,7 @@ class Correctness(Reward):
     partial_credit: bool = False
     name = "correctness"
     bounds = (0.0, 1.0)
+    varies_with_row = False
 
     def compute(self, state: State, action: Action, next_state: State) -> Signal:
         problem = Problem(self._recipe(state.row), state.row)

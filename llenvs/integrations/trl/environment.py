@@ -33,7 +33,7 @@ class TrlEnvironment:
         vars(self).update({each["function"]["name"]: _Tool(each, self._call) for each in env.toolbox.schemas})
 
     def reset(self, /, **row: Any) -> None:
-        task = self._rewarder.task_of(Row("", row.get("prompt"), task_id=row.get("task_id")))
+        task = self._rewarder.task_of(Row("", row.get("prompt"), task_id=row.get("task_id"), columns=row))
         self._first, self._rounds = self._env.open_session(task), []
 
     async def _call(self, call: ToolCall) -> str:

@@ -240,8 +240,8 @@ class TrlReward:
                 rendered[own["group"]] = policy.render(prompt)
             ids = () if completion_ids is None else completion_ids[position]
             action, thinking = policy.read(completion, ids, rendered[own["group"]])
-            row = Row(action, prompt, labels=own, thinking=thinking)
-            rows.append(row._replace(task_id=value) if has_tasks else row._replace(reference=value, columns=columns))
+            row = Row(action, prompt, columns=columns, labels=own, thinking=thinking)
+            rows.append(row._replace(task_id=value) if has_tasks else row._replace(reference=value))
         return rows
 
     def _score(self, rows: Sequence[Row]) -> list[Outcome]:

@@ -76,8 +76,8 @@ class EnvironmentLoop(AgentLoopBase):  # type: ignore[misc]
         )
 
     def _start(self, row: dict[str, Any]) -> TokenEpisode:
-        messages, task_id = list(as_python(row["raw_prompt"])), (row.get("extra_info") or {}).get("task_id")
-        state = self._runner.rewarder.task_of(Row("", messages, task_id=task_id))
+        messages, info = list(as_python(row["raw_prompt"])), row.get("extra_info") or {}
+        state = self._runner.rewarder.task_of(Row("", messages, task_id=info.get("task_id"), columns=info))
         ids, longest = self._runner.prompt_ids(messages, state.observation.tools), self.rollout_config.prompt_length
         if len(ids) > longest:
             raise InputError(
