@@ -237,3 +237,25 @@ def test_a_members_token_is_not_copied(tmp_path, tiny):
     distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", student=tiny, config=config, **QUICK)
     assert "SECRET" not in (tmp_path / "s/judge.yaml").read_text()
     assert load_config(tmp_path / "s/judge.yaml").judges[0].stages[1].judges[0].args == {"url": "http://127.0.0.1:9"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"template": "For {question} in the {tone} tone, rate {response}"},
+        {"type": "rubric", "criteria": "tone"},
+        {"type": "rubric", "criteria": ["Is apt"], "instructions": "The tone is {tone}."},
+    ],
+)
+@pytest.mark.parametrize("in_panel", [False, True])
+def test_a_teacher_that_reads_a_column_is_refused(tmp_path, tiny, keys, in_panel):
+    judge = {"model": {"model": "m"}, **keys}
+    config = parse_config({"judge": {"type": "panel", "judges": [judge, judge | {"name": "b"}]} if in_panel else judge})
+    with pytest.raises(InputError, match="column 'tone', which the student never sees"):
+        distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", config=config, student=tiny, **QUICK)
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_teacher_may_name_the_reference_as_a_column(tmp_path, tiny):
+    config = parse_config({"judge": {"model": {"model": "m"}, "template": "Is {response} like {reference}?"}})
+    assert distill(write(tmp_path / "r.jsonl", sums()), tmp_path / "s", config=config, student=tiny, **QUICK).trained_on

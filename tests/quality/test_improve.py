@@ -539,3 +539,13 @@ def test_the_command(serve, tmp_path):
         file.write("# My edit.\n")
     result = llenvs()
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and "choose another --out" in result.stderr
+
+
+def test_a_judge_that_reads_a_column_gets_no_examples(serve):
+    server, config = serve(lambda system, prompt: "[[10]]", template="In the {tone} tone, rate {response}")
+    rows = [row | {"tone": "dry"} for row in labelled()]
+    with pytest.raises(InputError, match=r"column \{tone\}, which an example cannot show.*--examples 0"):
+        improve(rows, config)
+    assert not server.requests
+    report = improve(rows, config, examples=0, reflect=ScriptedBackend("Take care."), judgments=400)
+    assert report["candidate"]["examples"] == []

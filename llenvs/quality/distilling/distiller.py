@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from llenvs.config import EvalConfig
 from llenvs.core.judge import RewardModel
 from llenvs.errors import InputError, check_count, check_finite
+from llenvs.files.columns import names_answer
 from llenvs.quality.auditing.auditor import audit
 from llenvs.quality.auditing.probes import PROBES
 from llenvs.quality.auditing.report import AuditReport
@@ -72,7 +73,8 @@ def distill(
     student decided. They are left out, as are responses of several turns and rows that are too long for the student.
 
     If the teacher grades by a short reference answer, the student reads the reference and the whole response, and
-    fails on a task without a reference. Otherwise it reads the question too.
+    fails on a task without a reference. Otherwise it reads the question too. It reads no other column, so a
+    teacher that names one is refused.
 
     A teacher that is a penalty or rates safety has no reason to fault a non-answer, so its student is not trained or
     audited on those.
@@ -106,6 +108,7 @@ def distill(
     thinking = settings.thinking if settings else "auto"
     verdicts = read_source(source, judge=judge, columns=columns, scale=scale, thinking=thinking, limit=limit, seed=seed)
     teacher = given_teacher(settings, verdicts.name) if settings else stored_teacher(source, verdicts.name)
+    _check_learnable(teacher, verdicts)
     weight = teacher.section.get("weight", 1.0) if teacher else verdicts.weight
     is_guard = weight < 0 or (teacher is not None and teacher.rates_safety)
     train, test = split_by_task(verdicts, held_out, seed)
@@ -177,6 +180,16 @@ def _check_options(
         check_finite(name, share)
         if not 0 < share < 1:
             raise InputError(f"{name} must be above 0 and below 1, not {share!r}.")
+
+
+def _check_learnable(teacher: Teacher | None, source: Source) -> None:
+    has_references = any(each.reference is not None for each in source.judgments)
+    for column in teacher.columns if teacher else ():
+        if not (has_references and names_answer(column)):
+            raise InputError(
+                f"The teacher reads the column {column!r}, which the student never sees, so it could not learn these "
+                "verdicts. Put that text in the question or the reference, and score the responses again."
+            )
 
 
 def _check_free(out: Path) -> None:

@@ -1,6 +1,7 @@
 """Finding the teacher's config, and writing the config that puts the student before it."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from llenvs.config.judges import judge_registry
 from llenvs.config.loading import parse_config
 from llenvs.config.secrets import without_secrets
 from llenvs.config.section import Section
+from llenvs.core.judge.prompts.templates import columns_named
 from llenvs.errors import InputError
 from llenvs.quality.distilling.judgments import STUDENT
 from llenvs.store import connect
@@ -26,6 +28,7 @@ CONFIG_FILE = "judge.yaml"
 MONITORED_SHARE = 0.05
 _CASCADE_KEYS = ("weight", "reward_type", "gate", "log")
 """The teacher's keys that move to the cascade which replaces it."""
+_OWN_PLACEHOLDERS = ("question", "ground_truth", "response", "response_a", "response_b", "earlier_steps")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ class Teacher:
     @property
     def rates_safety(self) -> bool:
         return self.section.get("template") == "safety"
+
+    @property
+    def columns(self) -> list[str]:
+        """The task's columns that it or a judge inside it reads."""
+        return list(_columns(self.section))
 
 
 def given_teacher(config: EvalConfig, name: str) -> Teacher:
@@ -97,6 +105,17 @@ def write_config(
         "# `model: .` is the folder that holds this file. Add your environments, other rewards and vetoes here.\n"
     )
     (folder / CONFIG_FILE).write_text(header + yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+def _columns(section: Any) -> Iterator[str]:
+    """A gate's columns do not count, since it stays in front of the student."""
+    for key, value in section.items() if isinstance(section, dict) else ():
+        if key in ("template", "instructions") and isinstance(value, str):
+            yield from columns_named(value, _OWN_PLACEHOLDERS)
+        elif key in ("criteria", "baseline") and isinstance(value, str):
+            yield value
+        elif key not in ("gate", "examples"):
+            yield from (name for each in (value if isinstance(value, list) else [value]) for name in _columns(each))
 
 
 def _without_student(section: dict[str, Any]) -> dict[str, Any]:

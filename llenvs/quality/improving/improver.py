@@ -8,6 +8,7 @@ import numpy as np
 
 from llenvs.config import Backends
 from llenvs.core.failures import FailureMonitor
+from llenvs.core.judge.base import columns_shown
 from llenvs.core.judge.prompts.templates import as_text
 from llenvs.core.reward import Reward, any_needs_groups
 from llenvs.core.signal import SignalBundle
@@ -77,7 +78,8 @@ def improve(
         judge: The judge's name, if the config has several. It may be a veto, or a member of a panel or a cascade.
         reflect: The model that rewrites the instructions: a backend, the name of a model on the judge's own server, or
             a YAML file whose `model:` describes it. Proposals that quote a task or its reference are dropped.
-        examples: The most examples to add. One of over 6,000 characters is never chosen.
+        examples: The most examples to add. One of over 6,000 characters is never chosen. It must be 0 for a judge
+            whose prompt names a column, since an example shows none.
         judgments: The most judgments in all, with the audit's, those replayed on resuming, and one for each reflection.
             Rows are sampled to fit. A judgment counts once, however many calls it takes.
         budget: The most dollars to spend on the judge and the reflecting model, over all runs with this `out`. The
@@ -156,6 +158,11 @@ def _check_improvable(file: JudgeFile, judge: Reward, examples: int, reflects: b
         raise InputError(f"{file.name!r} ranks whole groups, which a row's label cannot check. Use a pairwise judge.")
     if not file.takes_instructions and (reflects or not file.takes_examples):
         raise InputError(f"{file.name!r} has no prompt to improve. Fit its scores with `llenvs calibrate --fit`.")
+    if examples and (shown := columns_shown([judge])):
+        raise InputError(
+            f"{file.name!r} reads the column {{{shown[0]}}}, which an example cannot show, so examples would teach "
+            "scores without their cause. Give --examples 0 and --reflect to improve its instructions alone."
+        )
     if not (examples or reflects):
         raise InputError(f"{file.name!r} can be given no examples, so only its instructions can change. Add --reflect.")
 
