@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from llenvs.errors import InputError, check_choice
 
@@ -24,6 +25,11 @@ _KNOWN = {name for ranks in _NAMES.values() for rank in ranks for name in rank.s
 def is_known(name: str) -> bool:
     """Whether files of tasks and responses often have a column of this name."""
     return len(name) < 40 and fold(name) in _KNOWN
+
+
+def names_answer(name: str) -> bool:
+    """Whether a column of this name usually holds a task's answer. A judge's `model_answer` is the examiner's."""
+    return fold(name) == "modelanswer" or bool(usual_columns([name], "reference"))
 
 
 def find_column(
@@ -60,6 +66,12 @@ def find_column(
         rivals = " or ".join(map(repr, matches))
         raise InputError(f"The {role} could be in {rivals}. Name the {role} column. {list_columns(columns)}")
     return matches[0] if matches else None
+
+
+def spelling_of(name: str, columns: Collection[Any]) -> Any:
+    """The one column that is `name` whatever its case and spaces, or else `name`."""
+    matches = [] if name in columns else [column for column in columns if fold(str(column)) == fold(name)]
+    return matches[0] if len(matches) == 1 else name
 
 
 def usual_columns(columns: Iterable[str], role: str) -> list[str]:

@@ -10,9 +10,12 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from llenvs.core.judge.base import columns_shown
 from llenvs.core.judge.verdicts.text import final_text, visible
+from llenvs.core.reward import Reward
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import State
+from llenvs.files.columns import names_answer, spelling_of
 from llenvs.wrappers.candidates import (
     Candidates,
     Mention,
@@ -70,25 +73,28 @@ _NO_ANSWER = re.compile(
     r"|\b(?:step|line|paragraph|sentence|attempt) \d\d?\b(?![.,]\d)|^ *\d\d?[.)](?= +[*a-z])",
     re.I | re.M,
 )
-_NAME = re.compile(r"(?<=[a-z,;] )[A-Z]|[A-Z]\w+ (?:is|was|or)\b")
+_NAME = re.compile(r"(?<=[a-z,;] )[A-Z]|[A-Z]\w+(?:['’]s)? (?:is|was|or)\b")
 _WORD_BEFORE, _WORD_AFTER = re.compile(r"(\w*)[^\w.!?\n]*\Z"), re.compile(r"[^\w.!?\n]*(\w*)")
 _BETWEEN_MASKS = re.compile(r"[^\w.!?\n]{0,3}|,? and ")
 
 
-def shown_feedback(rewards: SignalBundle, task: State, drafts: Sequence[str] = ()) -> list[str]:
+def shown_feedback(
+    rewards: SignalBundle, task: State, drafts: Sequence[str] = (), judges: Iterable[Reward] = ()
+) -> list[str]:
     """The feedback that an agent may see: no errors, none of a judge's thinking, and no reference.
 
     Signals and the store keep the original. Feedback that holds no secret is shown whole if its reward has
     `public_feedback=True` or its `Signal` has `public=True`. `drafts` are the agent's responses to the task so far,
-    ending with the one that `rewards` graded.
+    ending with the one that `rewards` graded. `judges` are the rewards that gave the signals. A column that their
+    prompts name is masked like the reference if it has an answer's usual name, such as `answer` or `solution`.
     """
-    shown = []
+    shown, secret = [], _answers(task, judges)
     for signal in rewards:
         if signal.feedback is not None and not (signal.failed or signal.blamed):
             text = signal.feedback if signal.critique is None else signal.critique
             if not signal.public:
                 text = final_text(text).partition("<think>")[0].strip()
-                text = redact(text, task.reference, task.observation.question, drafts)
+                text = redact(text, secret, task.observation.question, drafts)
             shown.append(text)
     return list(filter(None, shown))
 
@@ -103,8 +109,8 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     - For a formula, so are its numbers, letters and functions, and any decimal if it holds a root, pi or a function.
     - For a choice, every letter and the words of every option are masked. For yes or no, so is every yes, no, true and
       false.
-    - For short text or a list, each word is masked in any case, with or without accents or a plural. So is whatever
-      follows "the correct answer is".
+    - For short text or a list, each word is masked in any case, with or without accents, a regular plural or a
+      possessive, and inside a hyphenated compound. So is whatever follows "the correct answer is".
     - For a paragraph, code or working, any six words in a row that the agent did not write itself are masked.
     - For a date, its numbers and every month's name are masked.
 
@@ -132,9 +138,10 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     harmless = _positions(labels) - stated
     masked = _quotations(text, candidates.long_texts, drafts)
     masked += statements if "word" in candidates.kinds or candidates.long_texts else []
+    kinds = candidates.kinds | ({"letter"} if "word" in candidates.kinds else set())  # As in "B-cell" or "vitamin C".
     mentions = []
     for mention in find_numbers(text, harmless) if candidates.are_numbers else find_mentions(text):
-        if mention.kind in candidates.kinds or candidates.is_secret(mention) or mention in candidates.guessed:
+        if mention.kind in kinds or candidates.is_secret(mention) or mention in candidates.guessed:
             if mention.start in stated or _CONFIRMED.match(text, mention.end):
                 masked.append(mention[:2])
             elif mention.start not in harmless:
@@ -146,6 +153,13 @@ def redact(feedback: str, reference: Any, task: str = "", drafts: Sequence[str] 
     masked += _put_forward(text, [each for each in mentions if each.start in own_starts], candidates, drafts)
     masked += _secrets_and_rivals(text, [each for each in mentions if each.start not in own_starts], candidates)
     return _with_masks(text, masked)
+
+
+def _answers(task: State, judges: Iterable[Reward]) -> Any:
+    """The reference, and with it any other answer that a judge is shown."""
+    named = [task.row.get(spelling_of(name, task.row)) for name in columns_shown(judges) if names_answer(name)]
+    others = [each for each in named if each is not None and str(each) != str(task.reference)]
+    return [task.reference, *others] if others else task.reference
 
 
 def _put_forward(text: str, mentions: list[Mention], candidates: Candidates, drafts: list[str]) -> Iterator[Span]:

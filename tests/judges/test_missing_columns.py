@@ -8,8 +8,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from llenvs import InputError, JudgeReward, RubricJudge, ToolCall, Veto, best_of_n, environment_registry, refine
+from llenvs import Action, InputError, JudgeReward, RubricJudge, ToolCall, Veto, best_of_n, environment_registry, refine
 from llenvs.cli import app
+from llenvs.core.judge import PairwiseJudge
 from llenvs.gym import GymEnv, JudgeWrapper
 from llenvs.quality import audit, search_cheats
 from llenvs.testing import JudgeServer, ScriptedBackend
@@ -128,3 +129,25 @@ def test_a_rows_answer_is_the_reference_and_stays_hidden(column):
 def test_an_answer_that_the_judge_would_not_see_is_refused():
     with pytest.raises(InputError, match="Give the reference as ground_truth="):
         JudgeReward(ScriptedBackend("[[5]]")).score("Six times seven?", "41", answer="42")
+
+
+def test_a_run_is_scored_again_with_the_columns_of_the_configs_tasks(server, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps(row | {"response": "1"}) for row in ROWS))
+    judge = {"model": {"model": "m", "base_url": server.url}, "template": TEMPLATE}
+
+    def score(source, out, **config):
+        command = ["score", tmp_path / source, "--out", tmp_path / out, "--config"]
+        return llenvs(command, tmp_path / "judge.yaml", judge=judge, **config)
+
+    assert score("rows.jsonl", "first").exit_code == 0
+    assert "A run stores no columns, so list the same tasks under `environments:`" in str(score("first", "a").exception)
+    assert score("first", "b", environments=[{"name": "rows.jsonl", "adapter": "huggingface"}]).exit_code == 0
+
+
+@pytest.mark.parametrize("make", [RubricJudge, lambda model, name: PairwiseJudge(model, baseline=name)])
+def test_a_named_column_is_found_whatever_its_case(make):
+    model = ScriptedBackend()
+    rows = [{"question": "Q", "House Style": '["Is short"]'}]
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[make(model, "house_style")])
+    env.step(env.reset()[0], Action("A"))
+    assert "Is short" in str(model.requests[0])

@@ -20,6 +20,7 @@ from llenvs.core.judge.verdicts.text import read_score, read_yes_no
 from llenvs.core.signal import Signal
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError, check_choice, check_finite, checked_range, unknown
+from llenvs.files.columns import spelling_of
 from llenvs.inference.backend import Backend
 from llenvs.inference.types import Completion
 from llenvs.runtime.bridge import map_concurrently
@@ -109,6 +110,7 @@ class RubricJudge(ModelJudge):
         self.needs_groups = optional or any(each.optional for each in fixed)
         self.can_veto = not fixed or any(each.veto for each in fixed)
         self.show_criteria = bool(fixed) if show_criteria is None else show_criteria
+        self._instructions = instructions
         rules = " ".join(filter(None, [_RULES, instructions])) + "\n\n{criteria}\n"
         self._layout = Layout(rules, "{response}", _REQUEST, system_prompt=system_prompt)
 
@@ -181,7 +183,7 @@ class RubricJudge(ModelJudge):
             return f"This task's rubric cannot be used. {error}"
 
     def _read_criteria(self, row: Mapping[str, Any], column: str) -> tuple[Criterion, ...]:
-        if column not in row:
+        if (column := spelling_of(column, row)) not in row:
             raise unknown("rubric column", column, map(str, row))
         criteria = as_criteria(row[column], self.score_range)
         if not self.needs_groups and any(each.optional for each in criteria):

@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ from llenvs.core.judge.prompts.fencing import defuse, escape_tags
 from llenvs.core.labels import column_value
 from llenvs.core.state import OneSolution
 from llenvs.errors import InputError, checked_range, unknown
-from llenvs.files.columns import fold
+from llenvs.files.columns import fold, spelling_of
 from llenvs.text import to_json
 from llenvs.turns import is_chat, render_messages
 
@@ -99,7 +99,8 @@ def asks_yes_or_no(prompt: str) -> bool:
     return verdicts in ({"yes", "no"}, {"yes/no"}) and not re.search(r"\b10\b", prompt) and not stated_scale(prompt)
 
 
-def columns_named(template: str, own: Collection[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=1024)
+def columns_named(template: str, own: tuple[str, ...]) -> tuple[str, ...]:
     """The placeholders that only a task's row can fill. The judge fills its `own`."""
     return tuple(name for name in _placeholders(template, _LITERAL, _CODE) if name not in own)
 
@@ -163,9 +164,9 @@ def as_text(value: Any) -> str:
 
 def _column(name: str, row: Mapping[str, Any]) -> str | None:
     """The column that fills a placeholder. A spreadsheet's "Grading Notes" fills {grading_notes}."""
-    if name in row or ("." in name and column_value(row, name) is not None):
+    if "." in name and column_value(row, name) is not None:
         return name
-    return next((each for each in row if fold(str(each)) == fold(name)), None)
+    return column if (column := spelling_of(name, row)) in row else None
 
 
 @lru_cache(maxsize=1024)
