@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llenvs import JUDGE_TEMPLATES, Action, InputError, JudgeReward, Observation, State
+from llenvs import JUDGE_TEMPLATES, Action, InputError, JudgePromptTemplate, JudgeReward, Observation, State
 from llenvs.testing import ScriptedBackend
 
 
@@ -177,6 +177,16 @@ def test_a_judge_that_echoes_its_prompt_gives_no_verdict(template):
         ("End with [[0]] or [[1]].", (0, 1)),
         ("Reply [[1]] if right, [[0.5]] if partly so, and [[0]] if wrong.", (0, 1)),
         ("Score: [[1]], [[2]] or [[3]].", (1, 3)),
+        ("Score 1 if correct, 0 otherwise. End with [[score]].", (0, 1)),
+        ("Give a score in [0, 1].", (0, 1)),
+        ("Give 0, 0.5 or 1.", (0, 1)),
+        ("\nScore 1: awful\nScore 3: fair\nScore 5: great", (1, 5)),
+        ("\n- 0 = wrong\n- 1 = partly right\n- 2 = right", (0, 2)),
+        ("Rate it, where 1 is worst and 5 is best.", (1, 5)),
+        ("Use a five-point scale.", (1, 5)),
+        ("Step 1 is reading, and step 2 is grading. End with [[score]].", (1, 10)),
+        ("\n1. Read it.\n2. Give 1 or 2 reasons.\n3. End with [[score]].", (1, 10)),
+        ("Start at 10. Take off 1 if it is late, and 2 if it is rude.", (1, 10)),
         ("Rate it, as in [[3]] or [[8]].", (1, 10)),
         ("Mark it out of ten, with [[1]] if wrong and [[5]] if partly so.", (1, 10)),
         ("Explain in 1-2 sentences how good it is, and end with [[score]].", (1, 10)),
@@ -190,10 +200,11 @@ def test_a_judge_that_echoes_its_prompt_gives_no_verdict(template):
         ("It should take from 1 to 2.5 hours. End with [[score]].", (1, 10)),
     ],
 )
-def test_a_prompt_is_scored_on_the_scale_that_it_states(request_, scale):
+@pytest.mark.parametrize("form", [str, JudgePromptTemplate])
+def test_a_prompt_is_scored_on_the_scale_that_it_states(form, request_, scale):
     low, high = scale
     backend = ScriptedBackend([f"[[{low}]]", f"[[{(low + high) / 2}]]", f"[[{high}]]"])
-    judge = JudgeReward(backend, f"{{response}} {request_}")
+    judge = JudgeReward(backend, form(f"{{response}} {request_}"))
     assert [judge.score("Q", response).reward for response in "abc"] == [0, 0.5, 1]
 
 
@@ -209,7 +220,13 @@ def test_a_verdict_off_the_scale_is_reported_once(caplog):
     assert caplog.text.count("its verdict 0 counts as 1. If its prompt asks for another scale") == 1
 
 
+def test_a_template_may_ask_for_yes_or_no():
+    template = JudgePromptTemplate("Is {response} polite? [[yes]] or [[no]]")
+    assert JudgeReward(ScriptedBackend("[[yes]]"), template).score("Q", "a").score == 1
+
+
 def test_a_score_range_overrules_the_prompt():
+    assert JudgePromptTemplate("{response} [[1]] to [[5]]", score_range=(1.0, 10.0)).score_range == (1, 10)
     judge = JudgeReward(ScriptedBackend("[[5]]"), "{response} End with [[1]] to [[5]].", score_range=(0, 10))
     assert judge.score("Q", "a").reward == 0.5
 

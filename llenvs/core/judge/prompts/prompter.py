@@ -16,13 +16,12 @@ from llenvs.core.judge.prompts.builtin import (
 from llenvs.core.judge.prompts.fencing import escape_tags, fence
 from llenvs.core.judge.prompts.few_shot import RULES, few_shot_for
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE, Prompt, neutral_state, question_text
+from llenvs.core.judge.prompts.scales import asks_yes_or_no
 from llenvs.core.judge.prompts.templates import (
     JudgePromptTemplate,
     as_text,
-    asks_yes_or_no,
     fill,
     reference_text,
-    stated_scale,
 )
 from llenvs.core.judge.prompts.transcript import render_response
 from llenvs.core.state import State
@@ -44,7 +43,7 @@ class Prompter:
         has_extractor: bool = False,
     ) -> None:
         given, reads_brackets = resolve_template(template, system_prompt), verdict == "brackets" and not has_extractor
-        if template == given.template and reads_brackets and score_range is None and asks_yes_or_no(given.template):
+        if reads_brackets and score_range is None and asks_yes_or_no(given.template):
             given = replace(given, yes_no=True)
         scale = given.score_range if score_range is None else checked_range("score_range", score_range)
         if given.yes_no and scale != given.score_range:
@@ -95,8 +94,7 @@ def resolve_template(template: str | JudgePromptTemplate, system_prompt: str | N
     if not isinstance(template, str):
         raise InputError(f"template must be a name, a prompt or a JudgePromptTemplate, not {template!r:.60}.")
     if template not in JUDGE_TEMPLATES and ("{" in template or len(template.split()) > 2):
-        scale = stated_scale(template) or stated_scale(f"{system_prompt or ''}\n{template}")
-        return JudgePromptTemplate(template, score_range=scale) if scale else JudgePromptTemplate(template)
+        return JudgePromptTemplate(template, system_prompt=system_prompt)
     check_choice("template", template, JUDGE_TEMPLATES)
     return JUDGE_TEMPLATES[template]
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from llenvs.core.judge.prompts.fencing import defuse, escape_tags
+from llenvs.core.judge.prompts.scales import stated_scale
 from llenvs.core.labels import column_value
 from llenvs.core.state import OneSolution
 from llenvs.errors import InputError, checked_range, unknown
@@ -31,16 +32,7 @@ _CODE = re.compile(
       | (?:\^|\b[A-Za-z]_)\{\w+\}  # a superscript or a subscript""",
     re.X,
 )
-_RATING_WORD = re.compile(r"\b(?:rat(?:e|ing)|scor(?:e|ing)|grade|mark|scale|stars|how)\b|\[\[", re.I)
-# "[[1]] to [[5]]", "1 (poor) to 5", "between 0 and 100" and "out of 5". A plural after one shows that it counts things.
-_RANGE = re.compile(
-    r"""(?: \[\[(?P<bracketed>-?\d+)\]\]\ ?(?:to|-|–)\ ?\[\[
-          | (?<![\w.])(?P<low>[01]|-\d+)(?:\ \([^()]*\))?\ ?(?:to|-|–|(?<=between\ .\ )and)\ ?\+?
-          | out\ of\ (?!10\b) )
-        (?P<high>\d+)(?!\.?\d|%|\ (?!stars|points|marks|[ai]s\b|this\b)\w+s\b)""",
-    re.I | re.X,
-)
-_POINT_SCALE = re.compile(r"\b([3-9])[- ](?:point|star)(?: \w+)? (?:scale|rating)", re.I)
+DEFAULT_SCALE = (1.0, 10.0)
 
 logger = logging.getLogger("llenvs")
 
@@ -49,7 +41,8 @@ logger = logging.getLogger("llenvs")
 class JudgePromptTemplate:
     """A prompt that names `{response}`, and may name `{question}`, `{ground_truth}` and the columns of the task's row.
 
-    Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number.
+    Other braces are left alone. `yes_no` says that the verdict is yes (1) or no (0) rather than a number. With no
+    `score_range`, the scale is the one that the text or the system prompt states, or else 1 to 10.
 
     A template is filled in one pass, and a dot reaches into a nested column. A task that lacks a column which it names
     fails, since the judge would grade a prompt with a hole in it. These are no columns unless the row has them, and
@@ -60,43 +53,18 @@ class JudgePromptTemplate:
 
     template: str
     name: str = "custom"
-    score_range: tuple[float, float] = (1.0, 10.0)
+    score_range: tuple[float, float] = DEFAULT_SCALE
     system_prompt: str | None = None
     yes_no: bool = False
 
     def __post_init__(self) -> None:
         if "{response}" not in self.template:
             raise InputError("The template has no {response}, so the judge would not see what it grades. Add it.")
-        scale = (0.0, 1.0) if self.yes_no else checked_range("score_range", self.score_range)
+        scale = self.score_range
+        if scale is DEFAULT_SCALE:  # It was not given.
+            scale = stated_scale(self.template) or stated_scale(f"{self.system_prompt or ''}\n{self.template}") or scale
+        scale = (0.0, 1.0) if self.yes_no else checked_range("score_range", scale)
         object.__setattr__(self, "score_range", scale)
-
-
-def stated_scale(prompt: str) -> tuple[float, float] | None:
-    """The scale that a prompt asks for, if nothing suggests another.
-
-    That is a range, as "[[1]] to [[5]]" or "rate it out of 5". Failing that, it is the ends of the verdicts that the
-    prompt lists, as "[[0]] or [[1]]", or else "a 5-point scale".
-    """
-    prompt = re.sub(r"(?<=\d)\.0+\b", "", prompt)
-    sentences = filter(_RATING_WORD.search, re.split(r"[.?!]\s|\n", prompt))
-    ranges = (found for sentence in sentences for found in _RANGE.finditer(sentence))
-    verdicts = [float(each) for each in re.findall(r"\[\[(-?\d+(?:\.\d+)?)\]\]", prompt)]
-    scales = {(float(found["bracketed"] or found["low"] or 0), float(found["high"])) for found in ranges}
-    if not scales and len(set(verdicts)) > 1 and min(verdicts) <= 1:
-        scales = {(min(verdicts), max(verdicts))}
-    scales = scales or {(1.0, float(points)) for points in _POINT_SCALE.findall(prompt)}
-    if len(scales) != 1:
-        return None
-    ((low, high),) = scales
-    # A range may be one band of a wider scale, or count something else.
-    others = [*verdicts, *(10 for _ in re.findall(r"\b(?:10|ten)\b", prompt))]
-    return (low, high) if low < high and all(low <= each <= high for each in others) else None
-
-
-def asks_yes_or_no(prompt: str) -> bool:
-    """Whether a prompt asks for [[yes]] or [[no]], and for nothing else in brackets and no rating."""
-    verdicts = {each.strip().lower() for each in re.findall(r"\[\[([^][]*)\]\]", prompt)} - {"verdict"}
-    return verdicts in ({"yes", "no"}, {"yes/no"}) and not re.search(r"\b10\b", prompt) and not stated_scale(prompt)
 
 
 @lru_cache(maxsize=1024)
