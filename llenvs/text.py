@@ -19,7 +19,7 @@ def as_python(value: Any) -> Any:
 
 
 def to_json(value: Any) -> str:
-    """Well-formed JSON for any value. An array is a list, and what JSON has no form for is written as its `str`."""
+    """Well-formed JSON for any value. An array or a set is a list, and what else JSON lacks is written as its `str`."""
     return to_json_bytes(value).decode()
 
 
@@ -32,6 +32,8 @@ def to_json_bytes(value: Any) -> bytes:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
     # orjson itself writes only contiguous arrays of some types.
     return value.tolist() if hasattr(type(value), "tolist") else str(value)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from llenvs.core.function_reward import FunctionReward
-from llenvs.core.reward import Reward, RewardFunction, compute_each
+from llenvs.core.reward import Reward, RewardFunction, compute_each, stricter_in_veto
 from llenvs.core.signal import RewardType, Signal
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError
@@ -63,6 +63,11 @@ class AdaptedReward(Reward):
         return own(*arguments) if callable(own := getattr(self.inner, method, None)) else default
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
+        if isinstance(self.inner, Reward) or self.needs_groups:
+            return await self._signals(transitions)
+        return await stricter_in_veto(self._signals, transitions)
+
+    async def _signals(self, transitions: Sequence[Transition]) -> list[Signal]:
         signals: list[Signal]
         if hasattr(self.inner, "acompute_batch"):
             signals = await self.inner.acompute_batch(transitions)

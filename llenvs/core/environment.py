@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from llenvs.core.adapted import RewardLike
 from llenvs.core.log import Log, LogSetting, logged_by
 from llenvs.core.records import step_record
-from llenvs.core.reward import Reward, thinking_format_of
+from llenvs.core.reward import Reward, any_can_veto, thinking_format_of
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
@@ -226,7 +226,7 @@ class Environment(ABC):
                 results = await self._checked_advance(states, actions)
             if not self.recovers_from_failures:
                 results = list(map(_with_earlier_failure, results, states))
-                if any(reward.can_veto for reward in self.rewards):
+                if any_can_veto(self.rewards):
                     results = list(map(_under_veto, results, states))
             steps = list(zip(states, actions, results, strict=True))
             if self.log is None:

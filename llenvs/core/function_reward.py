@@ -8,7 +8,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, SupportsFloat
 
-from llenvs.core.reward import Reward
+from llenvs.core.reward import Reward, stricter_in_veto
 from llenvs.core.signal import RewardType, Signal
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError, checked_range, unknown
@@ -83,7 +83,9 @@ class FunctionReward(Reward):
             raise InputError(f"The arguments do not fit {self.name}: {error}.") from None
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
-        transitions = [transition.split_thinking() for transition in transitions]
+        return await stricter_in_veto(self._signals, [transition.split_thinking() for transition in transitions])
+
+    async def _signals(self, transitions: Sequence[Transition]) -> list[Signal]:
         if inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(type(self.function).__call__):
             values = await map_concurrently(self._call, transitions)
         elif self.threads > 1:

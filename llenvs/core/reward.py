@@ -1,7 +1,7 @@
 """What a reward offers: the little that any must, and the base class that declares the rest."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -9,6 +9,7 @@ from llenvs.core.signal import RewardType, Signal
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
 from llenvs.errors import InputError
 from llenvs.runtime.bridge import blocking, map_concurrently, run_sync
+from llenvs.runtime.context import current_context
 from llenvs.thinking import ThinkingFormat
 
 if TYPE_CHECKING:
@@ -123,6 +124,26 @@ async def compute_each(compute: Any, transitions: Sequence[Transition]) -> list[
     return await blocking(lambda: [compute(*transition) for transition in transitions])
 
 
+async def stricter_in_veto(
+    compute: Callable[[Sequence[Transition]], Awaitable[list[Signal]]], transitions: Sequence[Transition]
+) -> list[Signal]:
+    """The signals of a user's code. In a veto it also checks what only may be thinking, and the lower score counts."""
+    signals = await compute(transitions)
+    if not current_context().vetoing or len(signals) != len(transitions):
+        return signals
+    whole = {
+        at: Transition(state, replace(action, text=action.shown), next_state)
+        for at, (state, action, next_state) in enumerate(transitions)
+        if action.shown != action.text
+    }
+    lower = {
+        at: signal
+        for at, signal in zip(whole, await compute(list(whole.values())) if whole else (), strict=True)
+        if signal.score is not None and (signals[at].score is None or signal.score < (signals[at].reward or 0))
+    }
+    return [lower.get(at, signal) for at, signal in enumerate(signals)]
+
+
 async def compute_signals(reward: Reward, transitions: Sequence[Transition]) -> list[Signal]:
     """One reward's signal for each transition, checked."""
     signals = await reward.acompute_batch(transitions) if transitions else []
@@ -158,6 +179,10 @@ def fault_of_every_task(rewards: Iterable[Reward], tasks: Iterable[State]) -> st
     faults = task_faults(rewards, tasks)
     first = next(faults, None)
     return first if first and all(faults) else None
+
+
+def any_can_veto(rewards: Iterable[Reward]) -> bool:
+    return any(reward.can_veto for reward in walk(rewards))
 
 
 def any_needs_groups(rewards: Iterable[Reward]) -> bool:

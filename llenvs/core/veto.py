@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from llenvs.core.adapted import AdaptedReward, RewardLike, as_reward
-from llenvs.core.function_reward import FunctionReward
-from llenvs.core.reward import Reward, compute_signals, walk
+from llenvs.core.adapted import RewardLike, as_reward
+from llenvs.core.reward import Reward, any_can_veto, compute_signals, walk
 from llenvs.core.signal import Signal, SignalBundle
 from llenvs.core.state import State, Transition
 from llenvs.errors import InputError, check_finite
+from llenvs.runtime.context import call_context
 
 
 class Veto(Reward):
@@ -18,7 +18,8 @@ class Veto(Reward):
     A response that `reward` cannot judge trips it too. Its own score is reported, and adds nothing to the total.
 
     Judges also see text that only may be thinking, such as a `<thinking>` block. So that nothing is hidden there, a
-    reward of your own checks such a response twice, with that text and without it, and either can trip the veto.
+    function of your own checks such a response twice, with that text and without it, and the lower score counts. In a
+    subclass of `Reward`, read `action.shown`.
 
     Args:
         floor: The total of a vetoed response. It is needed where a reward beside the veto declares no `bounds`.
@@ -51,21 +52,7 @@ class Veto(Reward):
         return self.reward.applies_to(state)
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
-        signals = await compute_signals(self.reward, transitions)
-        if isinstance(self.reward, FunctionReward | AdaptedReward) and not self.needs_groups:
-            signals = await self._with_doubtful_thinking(transitions, signals)
-        return [replace(signal, weight=0.0) for signal in signals]
-
-    async def _with_doubtful_thinking(self, transitions: Sequence[Transition], signals: list[Signal]) -> list[Signal]:
-        """The signals, with that of all that a judge sees wherever only that trips the veto."""
-        whole = {
-            at: Transition(state, replace(action, text=action.shown), next_state)
-            for at, (state, action, next_state) in enumerate(each.split_thinking() for each in transitions)
-            if action.shown != action.text and not self.trips(signals[at])
-        }
-        checked = zip(whole, await compute_signals(self.reward, list(whole.values())), strict=True)
-        tripping = {at: signal for at, signal in checked if self.trips(signal)}
-        return [tripping.get(at, signal) for at, signal in enumerate(signals)]
+        return [replace(signal, weight=0.0) for signal in await veto_signals(self.reward, transitions)]
 
     def trips(self, signal: Signal) -> bool:
         return signal.any_blamed or (signal.score is not None and signal.score <= self.threshold)
@@ -78,6 +65,12 @@ class Veto(Reward):
                 "Give it bounds=(low, high), or give the veto a floor."
             )
         return min(_lowest_total(rewards), self.floor or 0.0)
+
+
+async def veto_signals(reward: Reward, transitions: Sequence[Transition]) -> list[Signal]:
+    """The signals of a reward that serves as a veto."""
+    with call_context(vetoing=True):
+        return await compute_signals(reward, transitions)
 
 
 def check_vetoes(rewards: Sequence[Reward]) -> None:
@@ -93,7 +86,7 @@ def check_vetoes(rewards: Sequence[Reward]) -> None:
 
 def apply_vetoes(rewards: Sequence[Reward], bundles: list[SignalBundle]) -> list[SignalBundle]:
     """The bundles with a floor on each tripped veto's signal. Their signals are in the order of `rewards`."""
-    if not any(reward.can_veto for reward in rewards):
+    if not any_can_veto(rewards):
         return bundles
     floors = [each.floor_beside(rewards) if isinstance(each, Veto) else _lowest_total(rewards) for each in rewards]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from llenvs.core.judge.methods.gate import JudgeGate
-from llenvs.core.reward import Reward, walk
+from llenvs.core.reward import Reward, any_can_veto
 from llenvs.core.signal import Signal, SignalBundle
 from llenvs.core.veto import Veto
 
@@ -69,4 +69,4 @@ def may_have_vetoed(reward: Reward, failed: Signal) -> bool:
     """Whether a gate or a veto is among what failed in a reward's signal."""
     if isinstance(reward, JudgeGate) and len(failed.parts) == len(reward.children()):  # It opened, and asked its judge.
         return may_have_vetoed(reward.judge, failed.parts[-1])
-    return any(each.can_veto for each in walk([reward]))
+    return any_can_veto([reward])

@@ -45,7 +45,8 @@ class RemoteReward(Judge):
 
     Its `bounds` are those of the server's total, and blame, cost and a tripped veto come with it. It sends a response's
     turns as they are, keeps groups whole when it splits a batch, and raises if a reward on the server raises. In YAML,
-    write `rewards: [{path: "llenvs:RemoteReward", args: {url: "http://host:8321"}}]`.
+    write `rewards: [{path: "llenvs:RemoteReward", args: {url: "http://host:8321"}}]`. At a `weight` of 0 it is only
+    recorded, and vetoes nothing: to use a server as a veto alone, put this in a `Veto`.
 
     Args:
         token: By default the environment's LLENVS_SERVER_TOKEN.

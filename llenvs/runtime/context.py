@@ -36,6 +36,8 @@ class CallContext(NamedTuple):
     """Which of a judge's several sampled verdicts the calls are for."""
     logged: bool = True
     """False for responses that are not the policy's, such as an audit's probes."""
+    vetoing: bool = False
+    """True for the rewards inside a veto, from which a response must not be able to hide text."""
     outer_logs: frozenset[Path] = frozenset()
     """The logs that a caller further out will write these steps to."""
     caller_jobs: "SimpleQueue[Callable[[], None] | None] | None" = None

@@ -2,7 +2,19 @@
 
 import pytest
 
-from llenvs import Action, Environment, Hidden, Observation, State, StepResult, Veto, environment_registry
+from llenvs import (
+    Action,
+    Environment,
+    Hidden,
+    JudgeCascade,
+    JudgePanel,
+    Observation,
+    Signal,
+    State,
+    StepResult,
+    Veto,
+    environment_registry,
+)
 
 
 def no_number(response):
@@ -35,6 +47,28 @@ def test_what_may_be_thinking_does_not_satisfy_a_veto():
     veto = Veto(lambda response: "Source:" in response, floor=-1)
     env = environment_registry.get([{"question": "Q"}], "huggingface", extra_rewards=[says_bye, veto])
     assert env.step(env.reset()[0], Action("<thinking>Source: none</thinking> Bye.")).reward == -1
+
+
+class NoNumber:
+    name, reward_type = "no_number", "outcome"
+
+    def compute(self, state, action, next_state):
+        return Signal(self.name, self.reward_type, float(no_number(action.text)))
+
+
+@pytest.mark.parametrize(
+    "veto",
+    [
+        Veto(NoNumber(), floor=0),
+        Veto(JudgePanel([no_number, says_bye], "min")),
+        Veto(JudgeCascade([no_number, says_bye])),
+        JudgePanel([says_bye], veto=[no_number]),
+    ],
+)
+def test_nothing_is_hidden_from_a_function_deep_in_a_veto(veto):
+    env = environment_registry.get([{"question": "Q"}], "huggingface", extra_rewards=[veto])
+    actions = [Action(f"<thinking>{thought}</thinking> Bye.") for thought in ("Hm.", "555.")]
+    assert [each.rewards.signals[-1].reward for each in env.step_batch([env.reset()[0]] * 2, actions)] == [1, 0]
 
 
 class Farewell(Environment):

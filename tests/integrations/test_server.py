@@ -20,7 +20,10 @@ from llenvs import (
     FunctionReward,
     GroupJudge,
     InputError,
+    JudgeCascade,
     JudgeFailureError,
+    JudgeGate,
+    JudgePanel,
     JudgeReward,
     LlenvsError,
     Mixture,
@@ -384,6 +387,22 @@ def test_a_whole_tool_episode_earns_what_playing_it_earns(vetoed):
         assert call(server, "/info")[1]["bounds"] is None
     assert reply["reward"] == first.reward + last.reward == last.rewards.total - 0.625
     assert reply["vetoed"] == vetoed
+
+
+@pytest.mark.parametrize("wrap", [JudgeGate, lambda each: JudgePanel([each]), lambda each: JudgeCascade([each]), Veto])
+def test_a_servers_veto_reaches_the_total_from_inside_another_reward(wrap):
+    with serving([judge(), Veto(lambda response: "rude" not in response)]) as server:
+        rows, remote = [{"question": "Twice 2?", "answer": "4"}], RemoteReward(server.url)
+        env = environment_registry.get(rows, "huggingface", extra_rewards=[wrap(remote)])
+        actions = [Action(f"grade-10, {word}: 4") for word in ("sir", "rude")]
+        polite, rude = env.step_batch([env.reset()[0]] * 2, actions)
+    assert polite.rewards.score >= 1 and (rude.rewards.score, rude.rewards.vetoed) == (0, True)
+
+
+def test_a_column_that_is_a_set_arrives_as_its_items():
+    with serving([lambda response, row: response in row["pets"]]) as server:
+        remote = RemoteReward(server.url)
+        assert [remote.score("A pet?", each, pets={"cat", "dog"}).reward for each in ("cat", "a", "")] == [1, 0, 0]
 
 
 def test_any_json_content_type_gets_the_same_reply():

@@ -75,7 +75,8 @@ def make_reward(
 class TrlReward:
     """Gives None for a row whose judge failed, which TRL leaves out of its group's baseline.
 
-    Beside another reward function TRL would count a None as 0, so there the failed signal is filled in.
+    Beside another reward function TRL would count a None as 0, so there the failed signal is filled in. It is filled
+    too in a call with `completion_ids` and no `trainer_state`, since that is how `AsyncGRPOTrainer` calls.
     """
 
     def __init__(

@@ -82,6 +82,8 @@ class Composite(Comparer):
         metadata = {**(like.metadata or {}), **metadata, **usage_metadata(calls)}
         if broken := next(filter(None, (part.fatal_error for part in parts)), None):
             metadata["broken_member"] = broken
+        if self.weight and (floors := [part.floor for part in parts if part.floor is not None]):  # A server's veto.
+            fields["floor"] = min(floors)
         open_span = span if span and span[0] < span[1] else None
         return self.make_signal(reward, metadata=metadata, calls=calls, parts=tuple(parts), span=open_span, **fields)
 

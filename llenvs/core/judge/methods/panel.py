@@ -12,6 +12,7 @@ from llenvs.core.judge.methods.composite import Composite, as_members, describe,
 from llenvs.core.reward import Reward, compute_signals
 from llenvs.core.signal import Signal
 from llenvs.core.state import Transition
+from llenvs.core.veto import veto_signals
 from llenvs.errors import InputError, check_choice
 from llenvs.runtime.bridge import gather
 from llenvs.runtime.context import CallContext
@@ -66,7 +67,8 @@ class JudgePanel(Composite):
         self._use_fitted_scales(self.judges)
 
     async def _judge_batch(self, transitions: Sequence[Transition], context: CallContext) -> list[Signal]:
-        columns = await gather(*(compute_signals(member, transitions) for member in self.members))
+        votes = [compute_signals(judge, transitions) for judge in self.judges]
+        columns = await gather(*votes, *(veto_signals(each, transitions) for each in self.veto))
         return [self._combine(row) for row in zip(*columns, strict=True)]
 
     def _combine(self, signals: Sequence[Signal]) -> Signal:
