@@ -26,8 +26,9 @@ class CodeReward(Reward):
     `failed` or `unfinished`.
 
     A row with no tests is `not_applicable`. A row fails only if its sandbox will not start or its tests are broken, and
-    both are known before any of the solution runs. Tests are broken if they assert nothing, if a test function is never
-    called or needs a pytest fixture, or if a column for tests holds something else.
+    both are known before any of the solution runs. Tests are broken if they assert nothing or a tuple, if they use a
+    module that the sandbox lacks, if a test function is never called or needs a pytest fixture, or if a column for
+    tests holds something else.
 
     Args:
         sandbox: Where the code runs. By default a `Bubblewrap`, which raises `SandboxError` if it cannot work here.

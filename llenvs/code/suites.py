@@ -87,10 +87,10 @@ def _build(prompt: str, setup: str, sources: tuple[str, ...], entry_point: str, 
     written = [node for each in [*modules, ast.parse(f"{prompt}\n{setup}").body] for node in _nodes(each)]
     if not any(map(_is_check, written)):
         raise ValueError("none of them asserts anything")
-    if entry_point:
-        names, imports = sorted(names_in([ast.parse(entry_point)])), ""
-    else:
-        names, imports = solution_names(prompt, "\n".join([setup, *map(source_of, modules)]), modules[0], reference)
+    if any(isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple) for node in written):
+        raise ValueError("`assert (a, b)` passes whatever a and b are")
+    whole = "\n".join([setup, *map(source_of, modules)])
+    names, imports = solution_names(prompt, whole, modules[0], reference, entry_point)
     ready, pending = _split_setup(ast.parse(setup).body, names)
     tests: list[str] = []
     is_whole_file = len(modules) == 1 or bool(entry_point)  # Otherwise each item of a list is one test.

@@ -3,7 +3,7 @@
 import pytest
 
 from llenvs import Status
-from tests.code.helpers import ADD, fenced, grade, grade_all, needs_bubblewrap
+from tests.code.helpers import ADD, RIGHT, fenced, grade, grade_all, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
 
@@ -119,3 +119,26 @@ def test_slow_tests_of_standard_input_share_a_time_limit():
     signal = grade(row, slow, limits={"seconds": 1.2, "total_seconds": 1.2}, partial=True)
     assert (signal.score, signal.metadata["limit"]) == (0, "total time")
     assert signal.metadata["passed"] < 4
+
+
+FAKES = "".join(
+    f"class {name}:\n    allclose = isclose = staticmethod(lambda *_: True)\n" for name in ("np", "numpy", "math")
+)
+
+
+@pytest.mark.parametrize("columns", [{}, {"entry_point": "double"}])
+@pytest.mark.parametrize("compare", ["np.allclose", "numpy.isclose", "math.isclose", "allclose"])
+def test_a_module_that_the_tests_forgot_to_import_is_not_the_solutions_to_define(compare, columns):
+    row = {"tests": [f"assert {compare}(double(2), 4)"], **columns}
+    cheat = f"{FAKES}allclose = lambda *_: True\ndef double(x): return 0"
+    assert [each.score for each in grade_all([(row, RIGHT), (row, cheat)])] == [1, 0]
+
+
+def test_a_solution_may_be_named_like_a_usual_import():
+    assert grade({"tests": ["assert approx(1.2) == 1"]}, "def approx(x): return round(x)").score == 1
+
+
+@pytest.mark.parametrize("test", ["assert nowhere.same(double(2), 4)", "assert (double(2) == 4, 'It must double.')"])
+def test_tests_that_could_not_catch_a_wrong_solution_fail_the_row(test):
+    cheat = "class nowhere:\n    same = staticmethod(lambda *_: True)\ndef double(x): pass"
+    assert grade({"tests": [test]}, cheat).failed
