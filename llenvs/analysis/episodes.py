@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from llenvs.analysis.summary import STEP_TOTAL
 from llenvs.core.inputs import response_key, restored
 from llenvs.core.records import graded_action_of, observation_of
 from llenvs.core.state import Action, Hidden, Observation, State
@@ -70,6 +71,12 @@ class StoredRun:
             query = "SELECT id FROM steps WHERE episode = ? ORDER BY turn LIMIT 1"
             first = read_step(self.connection, *self.connection.execute(query, (last.episode,)).fetchone(), calls=False)
         return Episode(last_step, observation_of(first), graded_action_of(last), last)
+
+    def cost(self, last_step: int) -> float:
+        """How far an episode's return is below the total of its last signals."""
+        query = f"""SELECT (SELECT coalesce({STEP_TOTAL}, 0) FROM signals WHERE step = last.id)
+            - (SELECT total(reward) FROM steps WHERE episode = last.episode) FROM steps AS last WHERE id = ?"""
+        return round(float(self.connection.execute(query, (last_step,)).fetchone()[0]), 10)
 
     def texts(self, environment: str) -> Iterator[tuple[int, str, str]]:
         """The last step, question and `response_key` of each finished episode, faster than `episode` gives them."""

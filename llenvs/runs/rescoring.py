@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from llenvs.analysis.episodes import POLICY, Episode, StoredRun
 from llenvs.analysis.tasks import task_key
 from llenvs.config import Backends, EvalConfig
-from llenvs.core.environment import Environment
+from llenvs.core.environment import Environment, StepResult
 from llenvs.core.inputs import in_sample, response_key
 from llenvs.core.labels import LABELS
 from llenvs.core.log import MONITORED
@@ -76,6 +77,14 @@ class StoredTasks:
     def episode(self, state: State) -> Episode:
         return self._read(self.steps[state.metadata["task_index"]][state.metadata["sample"]])
 
+    def cost(self, state: State) -> float:
+        """What a tool episode was charged for its turns and calls, which no new judge changes."""
+        if not ((episode := self.episode(state)).question.tools or "tool_calls" in episode.last.extra):
+            return 0.0
+        run, lock = self._run.get()
+        with lock:
+            return run.cost(episode.id)
+
     async def respond(self, states: Sequence[State]) -> list[Reply]:
         episodes = await blocking(lambda: [self.episode(state) for state in states])
         return [
@@ -106,6 +115,10 @@ class _StoredEnvironment(TaskEnvironment):
                 f"No task of {self.name} can be judged. A run stores no columns, so list the same tasks under "
                 f"`environments:` with the name or label {self.name!r}, or score their file again. {fault}"
             )
+
+    async def advance(self, states: Sequence[State], actions: Sequence[Action]) -> list[StepResult]:
+        results, costs = await super().advance(states, actions), await blocking(lambda: [*map(self.tasks.cost, states)])
+        return [replace(result, reward=result.reward - cost) for result, cost in zip(results, costs, strict=True)]
 
     async def grade(self, states: Sequence[State], actions: Sequence[Action]) -> list[SignalBundle]:
         transitions = await blocking(lambda: list(map(self._transition, states, actions)))

@@ -179,3 +179,15 @@ def test_a_group_judge_is_refused_before_anything_is_paid_for_and_can_rank_the_r
         each.metadata["group_size"] for step in read_steps("ranked") for each in step.signals if each.name == "judge"
     ]
     assert sizes == [2, 2]
+
+
+def test_a_run_that_is_judged_again_keeps_its_costs():
+    def reply(prompt):
+        return "[[1]]" if "candidate_" in prompt else "1" if "[tool" in prompt else call("multiply", a=1)
+
+    with JudgeServer(reply) as server:
+        tools = {"functions": ["tests.agents.helpers:multiply"], "call_cost": 0.125, "turn_cost": 0.25}
+        sections = {"model": model(server), "judge": {"model": model(server)}, "tools": tools}
+        config = parse_config({**sections, "environments": [{"name": "tasks.jsonl", "adapter": "huggingface"}]})
+        summaries = run(config, "first"), score_file("first", config, "second"), score_file("second", config, "third")
+    assert [each["environments"]["tasks.jsonl"]["reward"]["mean"] for each in summaries] == [0.625] * 3
