@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from llenvs.agents.calls import with_calls
 from llenvs.agents.mcp_client import MCPServer
@@ -86,6 +86,10 @@ class ToolEnvironment(Environment):
         log: By default the inner environment's.
     """
 
+    pays_vetoes = True
+    _ungraded_total = 0.0
+    """What an episode has been paid, before its costs, from its first turn until it is graded."""
+
     def __init__(
         self,
         inner: Environment,
@@ -160,14 +164,14 @@ class ToolEnvironment(Environment):
         graded = iter(await self.finish([ending for _, _, ending in played if ending is not None]))
         results = []
         for before, (after, signals, ending) in zip(episodes, played, strict=True):
-            charged = self._cost(before.own_turns, before.calls)
+            paid = self._paid_so_far(before)
             if ending is None:
-                reward = charged - self._cost(after.own_turns, after.calls)
+                reward = self._paid_so_far(after) - paid
                 results.append(StepResult(after, SignalBundle(signals), reward, terminated=False, feedback=()))
             else:
                 result = next(graded)
                 final = replace(result.next_state, observation=after.observation)
-                results.append(replace(result, next_state=final, reward=result.reward + charged))
+                results.append(replace(result, next_state=final, reward=result.reward - paid))
         return results
 
     async def finish(self, episodes: Sequence[FinishedEpisode]) -> list[StepResult]:
@@ -196,6 +200,12 @@ class ToolEnvironment(Environment):
         spoken = [turn for turn in response.messages if turn.role == "assistant"]
         return self._cost(len(spoken), sum(len(turn.tool_calls) for turn in spoken))
 
+    def paying_each_turn(self) -> Self:
+        """The environment with its lowest total paid at once, so that an episode gains nothing by being cut off."""
+        env = copy.copy(self)
+        env._ungraded_total = self._lowest_total(SignalBundle())
+        return env
+
     def close(self) -> None:
         for server in self.toolbox.servers:
             server.close()
@@ -203,6 +213,9 @@ class ToolEnvironment(Environment):
 
     def _cost(self, own_turns: int, calls: int) -> float:
         return float(self.turn_cost * max(own_turns - 1, 0) + self.call_cost * calls)
+
+    def _paid_so_far(self, episode: ToolState) -> float:
+        return (self._ungraded_total if episode.own_turns else 0.0) - self._cost(episode.own_turns, episode.calls)
 
     def _as_episode(self, state: State) -> ToolState:
         if isinstance(state, ToolState):

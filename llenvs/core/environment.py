@@ -93,7 +93,9 @@ class Environment(ABC):
     """Whether stepping changes the outside world. "recorded" calls are not made twice when a run replays an episode.
     Under "repeated" they are, so `--batch` is refused and a resume warns."""
     recovers_from_failures = False
-    """True if later steps make good a failed or vetoed one. The subclass then sets `failed` on the last step itself."""
+    """True if later steps make good a failed one. The subclass then sets `failed` on the last step itself."""
+    pays_vetoes = False
+    """True if the subclass works out itself what an episode with a tripped veto is paid."""
     grades_each_turn = False
     """True if every turn is graded as an answer, so that an episode that is cut short needs no closing turn."""
     pays_last_step = True
@@ -226,8 +228,8 @@ class Environment(ABC):
                 results = await self._checked_advance(states, actions)
             if not self.recovers_from_failures:
                 results = list(map(_with_earlier_failure, results, states))
-                if any_can_veto(self.rewards):
-                    results = list(map(_under_veto, results, states))
+            if not self.pays_vetoes and any_can_veto(self.rewards):
+                results = list(map(_under_veto, results, states))
             steps = list(zip(states, actions, results, strict=True))
             if self.log is None:
                 return [_labelled(result, state) for state, _, result in steps]

@@ -72,6 +72,8 @@ class Action:
         if not isinstance(self.text, str):
             raise InputError(f"A response must be a string, not {type(self.text).__name__}.")
         if self.tool_calls != ():
+            if isinstance(self.tool_calls, ToolCall):
+                raise InputError("tool_calls must be a list, even for one call.")
             object.__setattr__(self, "tool_calls", tuple(map(ToolCall.of, self.tool_calls or ())))
 
     @staticmethod

@@ -23,8 +23,9 @@ class GymEnv(gymnasium.Env[str, Response]):
     that `reset(seed=...)` fixes and starts again. `close()` closes the llenvs environment.
 
     An episode of several turns is paid each turn, as the change in its score so far. So its return is what `pay` says,
-    even if `TimeLimit` ends it first. Bad input raises `InputError` and changes nothing. Stepping with no episode under
-    way is also a `ResetNeeded`.
+    even if `TimeLimit` ends it first. A tool episode is graded only at its end, and stands at its lowest total until
+    then, so limit it with `max_turns`. Bad input raises `InputError` and changes nothing. Stepping with no episode
+    under way is also a `ResetNeeded`.
 
     Args:
         render_mode: `ansi` returns the latest turn as text, and `human` prints it.

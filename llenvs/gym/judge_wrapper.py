@@ -26,7 +26,8 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
     """Adds the weighted total of `judge`, which is one reward or several, to the reward of `env`.
 
     `info` gains `signals`, `scored`, `feedback`, `judge_failed` and `env_reward`. A judge may name a task's columns
-    only around a `GymEnv`, and with no `reference`.
+    only around a `GymEnv`, and with no `reference`. A `Veto` that trips also takes away what `env` paid above 0 for
+    the step or the episode that it judged.
 
     Args:
         per: `step` judges each action, given the observation before it. `episode` judges the transcript once, at the
@@ -76,7 +77,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         self._monitor = FailureMonitor(max_failure_rate)
         self._episode: steps.Progress | None = None
         self._turns: list[Message] = []
-        self._failed = False
+        self._failed, self._env_return = False, 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -90,7 +91,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
                     f"Write what the column holds into task= or the judge. {fault}"
                 )
         self._episode = steps.Progress(self._state(_text(self.observation_to_text, observation), hidden), task_index=0)
-        self._turns, self._failed = [], False
+        self._turns, self._failed, self._env_return = [], False, 0.0
         return observation, self._info(info, reward=0.0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -100,6 +101,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         seen, done = _text(self.observation_to_text, observation), bool(terminated or truncated)
         next_state = self._state(seen, state.hidden).labelled(done=done)
         self._episode = steps.Progress(next_state if self.per == "step" else state, task_index=0, done=done)
+        self._env_return += float(reward)
         if self.per == "episode":
             self._turns += [*response.messages, {"role": "user", "content": seen}]
             if not done:
@@ -112,7 +114,8 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         drafts = [turn.text for turn in transition.action.messages if turn.role == "assistant"]
         info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, drafts, self.judges))
         info["judge_failed"] |= done and self._failed  # An earlier step's placeholder is still in the return.
-        return observation, float(reward) + bundle.total, terminated, truncated, info
+        forfeit = max(self._env_return if self.per == "episode" else float(reward), 0.0) if bundle.vetoed else 0.0
+        return observation, float(reward) - forfeit + bundle.total, terminated, truncated, info
 
     def _response(self, action: Any) -> Action:
         if self.action_to_text is str and (isinstance(action, Action) or (is_chat(action) and action)):

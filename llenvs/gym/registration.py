@@ -36,6 +36,8 @@ def make_env(**options: Any) -> GymEnv:
 
 
 def make_vector_env(num_envs: int, **options: Any) -> GymVectorEnv:
+    if "max_episode_steps" in options:
+        raise InputError("A vector environment has no TimeLimit. Give max_turns in place of max_episode_steps.")
     own = _take(options, set(GymVectorEnv.__init__.__kwdefaults__ or ()) - {"thinking"})
     return GymVectorEnv(_environment(**options), num_envs, **own)
 

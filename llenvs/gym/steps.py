@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.error import ResetNeeded
 
+from llenvs.agents.environment import ToolState
 from llenvs.core.environment import Environment, StepResult
 from llenvs.core.inputs import Response, as_action
 from llenvs.core.reward import Reward
@@ -15,6 +16,7 @@ from llenvs.core.signal import Signal, SignalBundle
 from llenvs.core.state import Action, Observation, State
 from llenvs.errors import InputError, check_choice
 from llenvs.inference.backends.local.tools import with_tools_as_text
+from llenvs.runtime.warnings import LimitedWarning
 from llenvs.thinking import ThinkingFormat, checked_format, opened_by
 from llenvs.turns import as_turns, render_messages
 from llenvs.wrappers import shown_feedback
@@ -22,6 +24,8 @@ from llenvs.wrappers.combination import Combination
 from llenvs.wrappers.curriculum import curricula
 
 RENDER_MODES = ["ansi", "human"]
+
+_warn_of_ungraded = LimitedWarning(every=600)
 
 
 class NoEpisodeError(InputError, ResetNeeded):
@@ -109,6 +113,11 @@ def _begun(env: Environment, state: State) -> Progress:
 def leave(env: Environment, episode: Progress | None) -> None:
     """Let a curriculum count an episode that was cut off from outside, such as by TimeLimit."""
     if episode is not None and not episode.done:
+        if isinstance(episode.state, ToolState):
+            _warn_of_ungraded(
+                "A tool episode was cut off before it was graded, so it earned the lowest total. "
+                "Limit it with max_turns, and not with TimeLimit or max_episode_steps."
+            )
         for curriculum in curricula(env):
             curriculum.abandon(episode.state)
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Combination(Environment):
     """Each task is a member's, and that member steps and grades it. A task's index never changes its meaning."""
 
-    recovers_from_failures = True  # Each member has marked its own.
+    recovers_from_failures = pays_vetoes = True  # Each member has marked its own.
 
     def __init__(self, name: str, members: Sequence[Environment], log: LogSetting) -> None:
         for member in members:
@@ -80,6 +80,8 @@ class Combination(Environment):
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`."""
+        if not isinstance(saved, Mapping):
+            raise InputError(f"Expected what state_dict() gave, not {saved!r:.60}. Load a file with json.load first.")
         shape = [isinstance(each, Combination) for each in self.members]
         if saved.get("kind") != type(self).__name__ or shape != [each is not None for each in saved["members"]]:
             raise InputError(f"The saved progress does not fit {self.name}. Give it the members that it had then.")

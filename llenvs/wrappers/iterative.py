@@ -78,7 +78,7 @@ class IterativeEnvironment(Environment):
         log: It keeps the feedback as shown, and each judgment whole. By default the inner environment's.
     """
 
-    recovers_from_failures = grades_each_turn = True
+    recovers_from_failures = grades_each_turn = pays_vetoes = True
     _pays_each_turn = False
 
     def __init__(

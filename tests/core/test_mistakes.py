@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from llenvs import Action, Environment, InputError, JudgeReward, best_of_n, refine
+from llenvs import Action, Curriculum, Environment, InputError, JudgeReward, ToolCall, best_of_n, refine
 from llenvs.core.judge import Judge
 from llenvs.core.registry import EnvironmentRegistry
 from llenvs.core.state import Hidden, Observation, State
-from llenvs.core.tasks import Task
+from llenvs.core.tasks import Task, TaskEnvironment
 from llenvs.inference import Backend, Completion
 from llenvs.testing import ScriptedBackend
 
@@ -75,6 +75,13 @@ def play(adapter, **options):
 def test_an_adapter_that_returns_the_wrong_thing(loaded, message):
     with pytest.raises(InputError, match=message):
         play(SimpleNamespace(load=lambda name: loaded))
+
+
+def test_a_lone_call_and_a_file_name_are_pointed_out():
+    with pytest.raises(InputError, match="tool_calls must be a list"):
+        Action(tool_calls=ToolCall("pay", {}))
+    with pytest.raises(InputError, match="Expected what state_dict"):
+        Curriculum([TaskEnvironment(Adapter().load("own"))] * 2).load_state_dict("progress.json")
 
 
 def test_an_adapter_that_cannot_be_called():
