@@ -44,7 +44,7 @@ def solution_names(
     imports = [each for each in given if isinstance(each, IMPORTS) and global_names(ast.unparse(each))[1] & free]
     modules = {name for name in free & sys.stdlib_module_names if re.search(rf"\b{name}\.", tests)}
     if "import *" not in prompt + tests:
-        modules |= _used_like_modules(free, tests) - global_names(source_of(given))[1]
+        modules |= _used_like_modules(free | entry, tests) - entry - global_names(source_of(given))[1]
     libraries = [builtins, *map(importlib.import_module, _STAR_IMPORT.findall(f"{prompt}\n{tests}"))]
     provided = {*modules, *global_names(source_of(imports))[1], *(name for each in libraries for name in vars(each))}
     called = [each.func for statement in first for each in ast.walk(statement) if isinstance(each, ast.Call)]
