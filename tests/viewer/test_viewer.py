@@ -61,6 +61,18 @@ def test_a_person_can_inspect_a_run_and_model_text_stays_text(page, address):
     assert all(url.startswith(address) for url in requests)
 
 
+def test_an_environment_chosen_before_the_header_is_redrawn_keeps_the_new_tab(page, address):
+    page.goto(f"{address}#tab=reports")
+    page.get_by_label("Environment").evaluate(
+        """(menu) => {
+            location.hash = "tab=overview";
+            menu.value = "refined";
+            menu.dispatchEvent(new Event("change"));
+        }"""
+    )
+    assert page.evaluate("location.hash") == "#tab=overview&environment=refined"
+
+
 CALL = {"id": "c1", "type": "function", "function": {"name": "search", "arguments": json.dumps({"query": MARKUP})}}
 OPENAI_TURNS = [
     {"role": "assistant", "content": None, "tool_calls": [CALL], "reasoning_content": "Look it up."},

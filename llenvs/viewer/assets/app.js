@@ -7,12 +7,13 @@ const SHORTEST_PAUSE = 2000;
 let run;
 
 const openTab = () => (Object.hasOwn(TABS, place.get("tab")) ? place.get("tab") : "overview");
+const markedTab = () => (openTab() === "group" ? (run.trained ? "training" : "episodes") : openTab());
 const openEnvironment = () => run.environments.find((name) => name === place.get("environment")) ?? run.environments[0];
 
 function drawHeader() {
-  const current = openTab() === "group" ? (run.trained ? "training" : "episodes") : openTab(), environment = openEnvironment();
+  const current = markedTab(), environment = openEnvironment();
   const names = Object.keys(TABS).filter((name) => name !== "group" && (name !== "training" || run.trained));
-  const pick = ({ target }) => (location.hash = place.link(current, { environment: target.value }));
+  const pick = ({ target }) => (location.hash = place.link(markedTab(), { environment: target.value }));
   document.title = `${run.name} · llenvs`;
   fill(document.querySelector("header"),
     h("span.brand", "llenvs"), h("span.run-name", run.name),
