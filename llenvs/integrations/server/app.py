@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import Receive
 
-from llenvs.core.reward import Reward, walk
+from llenvs.core.reward import Reward, any_can_veto
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError
 from llenvs.integrations.openrlhf import protocol as openrlhf
@@ -83,7 +83,7 @@ def create_app(service: Service, token: str | None, max_body: int, openenv: Open
         signals=rewarder.names,
         needs_groups=rewarder.needs_groups and service.group_size is None,
         bounds=None if rewarder.has_costs else _bounds(list(reward_sets)),
-        can_veto=any(reward.can_veto for reward in walk(rewarder.all_rewards)),
+        can_veto=any_can_veto(rewarder.all_rewards),
         max_body=max_body,
         max_queue=service.max_queue,
     )
