@@ -73,10 +73,13 @@ class StoredRun:
         return Episode(last_step, observation_of(first), graded_action_of(last), last)
 
     def cost(self, last_step: int) -> float:
-        """How far an episode's return is below the total of its last signals."""
+        """How far a tool episode's return is below the total of its last signals. For any other episode it is 0."""
         query = f"""SELECT (SELECT coalesce({STEP_TOTAL}, 0) FROM signals WHERE step = last.id)
-            - (SELECT total(reward) FROM steps WHERE episode = last.episode) FROM steps AS last WHERE id = ?"""
-        return round(float(self.connection.execute(query, (last_step,)).fetchone()[0]), 10)
+            - (SELECT total(reward) FROM steps WHERE episode = last.episode) FROM steps AS last
+            LEFT JOIN conversations ON conversations.step = last.id
+            WHERE id = ? AND (tools_id IS NOT NULL OR json_type(extra, '$.tool_calls') IS NOT NULL)"""
+        found = self.connection.execute(query, (last_step,)).fetchone()
+        return round(float(found[0]), 10) if found else 0.0
 
     def texts(self, environment: str) -> Iterator[tuple[int, str, str]]:
         """The last step, question and `response_key` of each finished episode, faster than `episode` gives them."""

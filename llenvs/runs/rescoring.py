@@ -75,15 +75,13 @@ class StoredTasks:
         return Task(state.observation, state.hidden)
 
     def episode(self, state: State) -> Episode:
-        return self._read(self.steps[state.metadata["task_index"]][state.metadata["sample"]])
+        return self._read(self._last_step(state))
 
     def cost(self, state: State) -> float:
         """What a tool episode was charged for its turns and calls, which no new judge changes."""
-        if not ((episode := self.episode(state)).question.tools or "tool_calls" in episode.last.extra):
-            return 0.0
         run, lock = self._run.get()
         with lock:
-            return run.cost(episode.id)
+            return run.cost(self._last_step(state))
 
     async def respond(self, states: Sequence[State]) -> list[Reply]:
         episodes = await blocking(lambda: [self.episode(state) for state in states])
@@ -91,6 +89,10 @@ class StoredTasks:
             Reply(each.answer.original if self.split_again else each.answer, {**_labels(each), SOURCE_STEP: each.id})
             for each in episodes
         ]
+
+    def _last_step(self, state: State) -> int:
+        step: int = self.steps[state.metadata["task_index"]][state.metadata["sample"]]
+        return step
 
     def _read(self, step: int) -> Episode:
         run, lock = self._run.get()
