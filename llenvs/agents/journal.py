@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llenvs.runtime.context import current_context
 from llenvs.store import StoreError
+from llenvs.store.forks import no_fork
 
 FILE = "tool_calls.db"
 _TABLE = "CREATE TABLE IF NOT EXISTS calls (key TEXT PRIMARY KEY, status TEXT, result TEXT)"
@@ -38,7 +39,7 @@ class CallJournal:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
+            with no_fork, closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
                 connection.execute("PRAGMA synchronous = OFF")  # It outlives the process, without waiting for the disk.
                 connection.execute(_TABLE)
                 yield connection

@@ -106,6 +106,8 @@ def estimate_file(
             env = cast(TaskEnvironment, jobs[0].env)
             jobs = [replace(jobs[0], env=type(env)(env.tasks, simulated.build_rewards(None, backends)))]
         ends.append(_bound(jobs, scenario, SAMPLED_ROWS))
+        for job in jobs:
+            job.env.close()
     return _estimate(jobs, config, batch, *ends)
 
 

@@ -5,7 +5,6 @@ The config's judges take the place of the run's. Its other signals, such as the 
 
 import hashlib
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
@@ -31,6 +30,7 @@ from llenvs.errors import InputError
 from llenvs.runs.episodes import Job, Reply
 from llenvs.runtime.bridge import PerProcess, blocking
 from llenvs.store import SignalRecord, connect
+from llenvs.store.forks import no_fork
 from llenvs.store.labels import read_labels, write_label
 from llenvs.store.schema import locate
 from llenvs.text import to_json
@@ -63,7 +63,7 @@ class StoredTasks:
         self.split_again = False
         """Whether to split the thinking by a format that is given now, and not as it was split then."""
         self._size = max(steps) + 1
-        self._run = PerProcess(partial(_open, path))
+        self._run = PerProcess(partial(StoredRun, path))  # Used under `no_fork`, so by one thread at a time.
 
     def __len__(self) -> int:
         return self._size
@@ -79,9 +79,8 @@ class StoredTasks:
 
     def cost(self, state: State) -> float:
         """What a tool episode was charged for its turns and calls, which no new judge changes."""
-        run, lock = self._run.get()
-        with lock:
-            return run.cost(self._last_step(state))
+        with no_fork:
+            return self._run.get().cost(self._last_step(state))
 
     async def respond(self, states: Sequence[State]) -> list[Reply]:
         episodes = await blocking(lambda: [self.episode(state) for state in states])
@@ -90,14 +89,19 @@ class StoredTasks:
             for each in episodes
         ]
 
+    def close(self) -> None:
+        with no_fork:
+            self._run.get().close()
+        if self.original is not None:
+            self.original.close()
+
     def _last_step(self, state: State) -> int:
         step: int = self.steps[state.metadata["task_index"]][state.metadata["sample"]]
         return step
 
     def _read(self, step: int) -> Episode:
-        run, lock = self._run.get()
-        with lock:
-            return run.episode(step)
+        with no_fork:
+            return self._run.get().episode(step)
 
 
 def original_task(episode: Episode, env: Environment | None) -> State | None:
@@ -135,8 +139,7 @@ class _StoredEnvironment(TaskEnvironment):
         return Transition(before, action, state.labelled(done=True, world=extra["world_after"]))
 
     def close(self) -> None:
-        if self.tasks.original is not None:
-            self.tasks.original.close()
+        self.tasks.close()
 
 
 class StoredReward(Reward):
@@ -251,7 +254,3 @@ def _groups(numbered: dict[int, list[_Candidate]], samples: int, grouped: bool) 
         chosen = [number * samples + place for place, keep in enumerate(wanted) if keep]
         groups += [chosen] * bool(chosen) if grouped else [[each] for each in chosen]
     return groups
-
-
-def _open(path: Path) -> tuple[StoredRun, threading.Lock]:
-    return StoredRun(path), threading.Lock()

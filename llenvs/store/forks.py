@@ -1,63 +1,81 @@
-"""Connections that are closed while the process forks.
+"""Keeping a fork from catching SQLite at work in another thread.
 
-SQLite keeps one record of each open file's locks for the whole process. A child that inherits the record waits for
-a writer that it does not have, or trusts locks that it does not hold, and either way loses rows.
+SQLite keeps one record of each open file's locks for the whole process, behind mutexes of its own. A child that
+inherits the record waits for a writer that it does not have, or trusts locks that it does not hold, and either way
+loses rows. One that inherits a locked mutex hangs at its first connection.
 """
 
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Callable
-from weakref import WeakSet
 
 no_fork = threading.RLock()
-"""Held to keep the process from forking while a short-lived connection is open."""
-_connections: "WeakSet[ForkSafeConnection]" = WeakSet()
-_held: "list[ForkSafeConnection]" = []
+"""Held to keep the process from forking while any other connection is in use."""
+
+
+class _Slot:
+    """A connection and its lock. It outlives its owner, or the garbage collector would close it during a fork."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
+
+    def discard(self) -> None:
+        # Only a fork can hold the lock now, and it closes the connection itself. Waiting here could deadlock with it.
+        if self.lock.acquire(blocking=False):
+            self.close()
+            self.lock.release()
+        _slots.discard(self)
+
+
+_slots: set[_Slot] = set()
+_held: list[_Slot] = []
 
 
 class ForkSafeConnection:
-    """Lends a connection to a `with` block. A fork waits for the block to end, and the next block connects afresh."""
+    """Lends a connection to a `with` block. A fork waits for the block to end, and the next block connects afresh.
+
+    The connection is closed when this object is dropped.
+    """
 
     def __init__(self, connect: Callable[[], sqlite3.Connection]) -> None:
-        self._connect, self._lock = connect, threading.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._connect, self._slot = connect, _Slot()
         with no_fork:
-            _connections.add(self)
+            _slots.add(self._slot)
+        weakref.finalize(self, self._slot.discard).atexit = False
 
     def __enter__(self) -> sqlite3.Connection:
-        self._lock.acquire()
+        slot = self._slot
+        slot.lock.acquire()
         try:
-            self._connection = self._connection or self._connect()
+            slot.connection = slot.connection or self._connect()
         except BaseException:
-            self._lock.release()
+            slot.lock.release()
             raise
-        return self._connection
+        return slot.connection
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-    def close(self) -> None:
-        with self._lock:
-            self._close()
-
-    def _close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        self._slot.lock.release()
 
 
 def _before_fork() -> None:
     no_fork.acquire()
-    for each in list(_connections):
-        each._lock.acquire()
-        _held.append(each)
-        each._close()
+    for slot in list(_slots):
+        slot.lock.acquire()
+        _held.append(slot)
+        slot.close()
 
 
 def _after_fork() -> None:
     while _held:
-        _held.pop()._lock.release()
+        _held.pop().lock.release()
     no_fork.release()
 
 

@@ -4,8 +4,10 @@ import math
 import sqlite3
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from llenvs.store.forks import ForkSafeConnection
 from llenvs.store.parts import find_parts
 
 REFRESH_SECONDS = 10.0
@@ -18,7 +20,7 @@ class PeerReplies:
 
     def __init__(self, cache: Path, own: Path) -> None:
         self._cache, self._own = cache, own
-        self._connections: list[sqlite3.Connection] = []
+        self._connections: list[ForkSafeConnection] = []
         self._forgotten: set[bytes] = set()
         self._opened = -math.inf
 
@@ -26,8 +28,8 @@ class PeerReplies:
         if time.monotonic() - self._opened > REFRESH_SECONDS:
             self._reopen()
         for connection in self._connections if key not in self._forgotten else ():
-            with suppress(sqlite3.Error):
-                for (reply,) in connection.execute(_QUERY, {"key": key}).fetchall():
+            with suppress(sqlite3.Error), connection as db:
+                for (reply,) in db.execute(_QUERY, {"key": key}).fetchall():
                     return str(reply)
         return None
 
@@ -36,10 +38,9 @@ class PeerReplies:
             self._forgotten.add(key)
 
     def _reopen(self) -> None:
-        for connection in self._connections:
-            connection.close()
         self._connections, self._opened = [], time.monotonic()
         for file in {self._cache, *find_parts(self._cache)} - {self._own}:
-            with suppress(sqlite3.Error):
-                uri = f"{file.as_uri()}?mode=ro&immutable=1"
-                self._connections.append(sqlite3.connect(uri, uri=True, check_same_thread=False))
+            uri = f"{file.as_uri()}?mode=ro&immutable=1"
+            connection = ForkSafeConnection(partial(sqlite3.connect, uri, uri=True, check_same_thread=False))
+            with suppress(sqlite3.Error), connection:  # A file that does not open is left out.
+                self._connections.append(connection)
