@@ -24,10 +24,12 @@ _OPERAND = re.compile(r"n%?g?(i)f*\$?\Z")
 _GROUPS = re.compile(r"nw?(?P<noun>[wv])(?P<size>in)(?!.*n)")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _MATHS = rf"[^{WORD_KINDS}.:=≈]"
+# What offers a second number: "or maybe", "or x =", "or he has".
+_ALTERNATIVE = r"[oh][fhm]*(?:x=)?|o[fh]*[bv][fi]*"
 # The last number, with what makes it part of a formula, a list, a range, a bound or a denial.
 _LAST_NUMBER = re.compile(
     rf"""(?:[dkt][fibv]*|gi)?
-    (?:n[w%)}}]{{0,2}}[,(]?(?:[oh][fhm]*(?:x=)?|(?<=n)[&T])|(?![,;)!?]){_MATHS}|(?<=[n)}}])[,;)!]|(?<=n):(?=n))*
+    (?:n[w%)}}]{{0,2}}[,(]?(?:{_ALTERNATIVE}|(?<=n)[&T])|(?![,;)!?]){_MATHS}|(?<=[n)}}])[,;)!]|(?<=n):(?=n))*
     n(?:(?![,;](?![$-]*n)|[<—"]){_MATHS})*(?=[^n]*$)""",
     re.VERBOSE,
 )
@@ -64,6 +66,8 @@ def last_number(text: str, question: str = "", *, rank: bool = False) -> str | N
                 return other or None
         if name.is_label:
             return name.number.text if names.is_picked(name, tokens, asked) else None
+        if names.is_denied_or_offered(name, tokens, asked):
+            return None
     if _is_heading_or_item(text, end - len(before), end) and not (name and names.is_picked(name, tokens, asked)):
         return None
     if groups := _groups(tokens, asked):

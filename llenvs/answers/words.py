@@ -16,7 +16,12 @@ def _entries(text: str) -> list[str]:
 
 
 def _inflected(verbs: Iterable[str]) -> list[str]:
-    return [form for verb in verbs for form in (verb, verb + "s", *(verb.removesuffix("e") + end for end in _ENDINGS))]
+    return [form for verb in verbs for form in _forms(verb)]
+
+
+def _forms(verb: str) -> list[str]:
+    stem = verb.removesuffix("e")
+    return [verb, verb + ("es" if verb.endswith(("ch", "sh")) else "s"), stem + "ed", stem + "ing"]
 
 
 def any_of(entries: Iterable[str]) -> str:
@@ -38,7 +43,6 @@ def unaccented(word: str) -> str:
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word))
 
 
-_ENDINGS = ("ed", "ing")
 LISTS = {name: _entries(text) for name, text in _DATA["lists"].items()}
 ROLES = {name: _entries(text) for name, text in reversed(_DATA["roles"].items())}
 ROLES["v"] = _inflected(ROLES["v"])
