@@ -75,7 +75,8 @@ class Environment(ABC):
     `step` is pure, so one state can be stepped many times, but not once its episode is done. A subclass writes
     `__len__`, `start` and `advance`, and keeps all that changes during an episode in the state. The base class checks
     the input, writes the log, and keeps `environment`, `task_index`, `turn` and `done` in each state's `metadata`.
-    It pays a step that trips a `Veto` at most the floor, and the later steps of that episode at most 0.
+    It pays a step that trips a `Veto` at most the floor, and the later steps of that episode at most 0. Trainers are
+    given that return even if another step failed.
 
     Args:
         log: A SQLite file to record every step in.

@@ -154,6 +154,9 @@ def _bundle(episode: LiveEpisode, env: Environment) -> SignalBundle:
     """The last step's signals and one for the rest of the return, so that a failed one can be filled in alone."""
     last, total, names = episode.results[-1].rewards, episode.total, {reward.name for reward in env.rewards}
     failures = [result for result in episode.results[-1 if env.recovers_from_failures else 0 :] if result.failed]
+    if failures and not env.pays_vetoes and any(result.rewards.vetoed for result in episode.results):
+        # Were it left out or filled in, an outage on one turn would undo the veto of another.
+        return SignalBundle((Signal(RETURN, RewardType.OUTCOME, total, floor=total),))
     pays_last_step = episode.done and env.pays_last_step
     only_rewards_failed = last.failed and all(signal.name in names for signal in last if signal.failed)
     if failures and not (len(failures) == 1 and pays_last_step and only_rewards_failed):

@@ -30,6 +30,7 @@ from llenvs import (  # noqa: E402
     StepResult,
     ToolEnvironment,
     ToolUnavailable,
+    Veto,
     environment_registry,
 )
 from llenvs.agents.library import make_environment  # noqa: E402
@@ -359,6 +360,30 @@ def test_a_failure_that_a_later_attempt_makes_good_does_not_mask_the_episode(tok
     )
     env = IterativeEnvironment(tasks(extra_rewards=[judge]), pay=pay, turn_cost=0.3)
     assert roll_out(env, tokenizer, ["Lost.<|im_end|>", "391<|im_end|>"])[1] == expected
+
+
+class TwoTurns(Environment):
+    max_turns = 2
+
+    def __len__(self):
+        return 1
+
+    def start(self, task_index):
+        return State(Observation("Speak."))
+
+    async def advance(self, states, actions):
+        rows = zip(states, await self.grade(states, actions), strict=True)
+        return [StepResult(State(state.observation), bundle, bundle.total, False) for state, bundle in rows]
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"), [(["555", "Lost."], -1), (["Lost.", "555"], -1), (["Hi.", "Lost."], None), (["Hi."] * 2, 2)]
+)
+def test_an_outage_on_one_turn_does_not_undo_the_veto_of_another(tokenizer, turns, expected):
+    judge = JudgeReward(ScriptedBackend(lambda prompt: OverloadedError("Down.") if "Lost" in prompt else "[[10]]"))
+    veto = Veto(FunctionReward(lambda response: "555" not in response, name="no number"), floor=-1)
+    env = TwoTurns("two turns", [judge, veto])
+    assert roll_out(env, tokenizer, [f"{turn}<|im_end|>" for turn in turns])[1] == expected
 
 
 def test_bad_input(train):
