@@ -40,6 +40,7 @@ from llenvs.core.judge import (
 from llenvs.core.judge.calibration import Calibration
 from llenvs.core.judge.methods.criteria import Criterion, as_criteria
 from llenvs.core.judge.prompts.prompter import Prompter, verdict_style
+from llenvs.core.judge.prompts.templates import DEFAULT_SCALE
 from llenvs.core.reward import Reward, RewardFunction
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError, check_choice
@@ -106,7 +107,7 @@ def _built(value: Any, backends: Backends) -> Any:
 class _PointwiseConfig(BaseJudgeConfig):
     """Left unset, `score_range` is the template's own, which for most is 1 to 10."""
 
-    score_range: tuple[float, float] | None = (1.0, 10.0)
+    score_range: tuple[float, float] | None = DEFAULT_SCALE
 
     @model_validator(mode="after")
     def _check_template(self) -> Self:

@@ -10,7 +10,7 @@ from llenvs.core.judge import JudgeReward
 from llenvs.core.judge.methods.comparing import with_rival
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.prompter import render_example
-from llenvs.core.judge.prompts.templates import as_text
+from llenvs.core.judge.prompts.templates import DEFAULT_SCALE, as_text
 from llenvs.core.judge.prompts.transcript import is_lone_turn, spoken
 from llenvs.core.reward import Reward, thinking_format_of, walk
 from llenvs.core.state import Action, Observation, Transition
@@ -22,7 +22,6 @@ from llenvs.thinking import ThinkingFormat
 
 Example = dict[str, Any]
 
-DEFAULT_SCORE_RANGE = (1.0, 10.0)
 WINNERS = {1.0: "a", 0.5: "tie", 0.0: "b"}
 
 
@@ -43,7 +42,7 @@ class Item(NamedTuple):
 class ExampleFormat(NamedTuple):
     """How a judge takes its `examples`."""
 
-    score_range: tuple[float, float] = DEFAULT_SCORE_RANGE
+    score_range: tuple[float, float] = DEFAULT_SCALE
     whole_scores: bool = True
     shows_reference: bool = True
     thinking: ThinkingFormat = "auto"
