@@ -1,9 +1,11 @@
 """Naming a task in a trainer's dataset, and finding it again when its responses come back."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from inspect import signature
-from typing import Any, NamedTuple, TypeAlias
+from itertools import starmap
+from typing import Any, TypeAlias
 
 from llenvs.answers import AnswerReward
 from llenvs.core.environment import Environment
@@ -28,12 +30,29 @@ Place: TypeAlias = tuple[str, int]
 Columns: TypeAlias = Mapping[str, Any] | None
 
 
-class _Twin(NamedTuple):
-    """The digests of a task that shares its question with another."""
+class _Twins:
+    """Tasks that share a question, indexed so that a row finds its own without reading the others."""
 
-    grading: str
-    question: str
-    cells: dict[str, str]
+    def __init__(self, tasks: Iterable[tuple[Environment, State]]) -> None:
+        self.gradings: dict[Place, str] = {}
+        self._by_cell: dict[tuple[str, str], set[Place]] = defaultdict(set)
+        self._by_question: dict[str, set[Place]] = defaultdict(set)
+        for env, state in tasks:
+            place = state.metadata["environment"], state.metadata["task_index"]
+            self.gradings[place] = digest(to_json(_grading(env, state)))
+            self._by_question[digest(state.observation.question)].add(place)
+            for cell in _cells(state.row).items():
+                self._by_cell[cell].add(place)
+        self.differ = len(set(self.gradings.values())) > 1
+
+    def fitting(self, observation: Observation, columns: Columns) -> Collection[Place]:
+        """The tasks that agree with a row. What agrees with none, such as a reworded column, tells nothing."""
+        agreeing = [self._by_cell.get(cell) for cell in _cells(columns).items()]
+        # A prompt without a system turn may have lost it, so it does not pick the task that has none.
+        if any(turn["role"] == "system" for turn in observation.messages):
+            agreeing.append(self._by_question.get(digest(observation.question)))
+        smallest_first = sorted(filter(None, agreeing), key=len)
+        return set.intersection(*smallest_first) if smallest_first else self.gradings.keys()
 
 
 def task_id(environment: str, index: int, question: str) -> str:
@@ -58,7 +77,7 @@ class Tasks:
         if len(self.environments) < len(environments):
             raise InputError("Two environments have one name. Give each its own label.")
         self._by_question: dict[str, list[Place]] | None = None
-        self._twins: dict[Place, _Twin] = {}
+        self._twins: dict[str, _Twins] = {}
         self.ambiguous: set[Place] = set()
         """The tasks, of those looked for, that share a question with one that is graded differently."""
 
@@ -105,20 +124,20 @@ class Tasks:
         if self._by_question is None:
             self._by_question = self._index()
         observation = as_observation(question)
-        if not (places := self._by_question.get(_wording(observation))):
+        if not (places := self._by_question.get(wording := _wording(observation))):
             raise InputError(f"No task asks {observation.prompt!r:.60}. Keep the dataset's task_id column. {_REMAKE}")
-        if len(places) > 1:
-            if len({twin.grading for twin in map(self._twin, places)}) > 1:
-                self.ambiguous.update(places)
-                places = self._fitting(places, observation, columns)
-            if numbered in places:
-                return self._start(*numbered)
-            if len({twin.grading for twin in map(self._twin, places)}) != 1:
-                raise InputError(
-                    f"Tasks with different answers, columns or rewards ask {observation.prompt!r:.60}. "
-                    "Give each row's task_id, as make_dataset and `llenvs export` do."
-                )
-        return self._start(*places[0])
+        if len(places) == 1:
+            return self._start(*places[0])
+        twins = self._twins_asking(wording, places)
+        fitting = twins.fitting(observation, columns) if twins.differ else twins.gradings.keys()
+        if numbered and numbered in fitting:
+            return self._start(*numbered)
+        if twins.differ and len({twins.gradings[place] for place in fitting}) != 1:
+            raise InputError(
+                f"Tasks with different answers, columns or rewards ask {observation.prompt!r:.60}. "
+                "Give each row's task_id, as make_dataset and `llenvs export` do."
+            )
+        return self._start(*(min(fitting) if twins.differ else places[0]))
 
     def owner(self, state: State) -> Environment:
         """The environment of a task, or its member if that is a mixture or a curriculum."""
@@ -132,24 +151,12 @@ class Tasks:
                 places.setdefault(key, []).append((state.metadata["environment"], state.metadata["task_index"]))
         return places
 
-    def _twin(self, place: Place) -> _Twin:
-        if place not in self._twins:
-            state = self._start(*place)
-            grading = digest(to_json(_grading(self.owner(state), state)))
-            self._twins[place] = _Twin(grading, digest(state.observation.question), _cells(state.row))
-        return self._twins[place]
-
-    def _fitting(self, places: list[Place], observation: Observation, columns: Columns) -> list[Place]:
-        """The tasks that agree with a row. What agrees with none, such as a reworded column, tells nothing."""
-        twins, asked = {place: self._twin(place) for place in places}, digest(observation.question)
-        agreeing = [
-            {place for place, twin in twins.items() if twin.cells.get(name) == cell}
-            for name, cell in _cells(columns).items()
-        ]
-        # A prompt without a system turn may have lost it, so it does not pick the task that has none.
-        if any(turn["role"] == "system" for turn in observation.messages):
-            agreeing.append({place for place, twin in twins.items() if twin.question == asked})
-        return sorted(set(places).intersection(*filter(None, agreeing)))
+    def _twins_asking(self, wording: str, places: Sequence[Place]) -> _Twins:
+        if wording not in self._twins:
+            twins = _Twins((self.owner(state), state) for state in starmap(self._start, places))
+            self.ambiguous.update(places if twins.differ else ())
+            self._twins[wording] = twins
+        return self._twins[wording]
 
     def _start(self, name: str, index: int) -> State:
         state, _ = self.environments[name].reset(options={"task_index": index})
