@@ -29,7 +29,9 @@ _AUTHORS = re.compile(r"\(w(?:&w\.?)?,n\)\Z")
 # The shapes round a name that is one of several, a source or a heading.
 _UNPICKED_BEFORE, _UNPICKED_AFTER = re.compile(r"(?:ei?|nw?[,&]+i?|[-+*/^])f?\Z"), re.compile(r"[,(]?[-—:oh&?]")
 # The shapes before a name that is denied, or offered beside another: "not on page 86", "box 7 or box 8".
-_DENIED_OR_OFFERED = re.compile(r"(?:(?P<denial>d)[fibv]*|n[,(]?(?:h[fhi]*|o[fhmbvi]*))\Z")
+_DENIED_OR_OFFERED = re.compile(r"(?:d[fibv]*|n[,(]?(?:h[fhi]*|o[fhmbvi]*))\Z")
+# Other denials may well point at the answer: "an error on line 12", "nothing in box 3".
+_NEGATION = re.compile(words.any_of(words.LISTS["negations"]) + r"|\w+n['’]t\b")
 # The words before a name that is a bound, or has been found sound.
 _PASSED_OVER = re.compile(rf"{words.any_of(words.LISTS['bounds'])}(?: the)?\Z|{words.any_of(words.LISTS['approvals'])}")
 # "I got lost in" speaks of the writer's own working. "I think it is" and "I see an error in" give a verdict.
@@ -90,14 +92,14 @@ def is_mention(name: Name, tokens: Tokens, question: Question) -> bool:
 
 
 def is_denied_or_offered(name: Name, tokens: Tokens, question: Question) -> bool:
-    """Whether `name` is ruled out, or is the second of two. A denial that the question makes too rules nothing out."""
+    """Whether `name` is ruled out, or is the second of two. Under a question with a "not", a "not" may answer it."""
     lead = _DENIED_OR_OFFERED.search(shape(tokens[: name.start]))
     if not lead or is_ordinal(name.number.text) or not (name.noun in _LISTED or _is_asked(name, question)):
         return False
-    if not lead["denial"]:
-        return True
-    denial = tokens[lead.start()]
-    return not (question.mentions(denial.key) or _is_fault(denial, question))
+    first = tokens[lead.start()]
+    if first.kind == "n":
+        return first.key != name.number.key
+    return bool(_NEGATION.fullmatch(first.key)) and not _NEGATION.search(question.text)
 
 
 def is_picked(name: Name, tokens: Tokens, question: Question) -> bool:

@@ -24,8 +24,8 @@ _OPERAND = re.compile(r"n%?g?(i)f*\$?\Z")
 _GROUPS = re.compile(r"nw?(?P<noun>[wv])(?P<size>in)(?!.*n)")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _MATHS = rf"[^{WORD_KINDS}.:=≈]"
-# What offers a second number: "or maybe", "or x =", "or he has".
-_ALTERNATIVE = r"[oh][fhm]*(?:x=)?|o[fh]*[bv][fi]*"
+# What offers a second number: "or maybe", "or x =", "or he has". After a unit or a comma, "or it is" restates.
+_ALTERNATIVE = r"[oh][fhm]*(?:x=)?|o[fh]*v[fi]*|(?<=n)o[fh]*bf*"
 # The last number, with what makes it part of a formula, a list, a range, a bound or a denial.
 _LAST_NUMBER = re.compile(
     rf"""(?:[dkt][fibv]*|gi)?

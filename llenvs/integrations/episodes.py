@@ -155,8 +155,9 @@ def _bundle(episode: LiveEpisode, env: Environment) -> SignalBundle:
     last, total, names = episode.results[-1].rewards, episode.total, {reward.name for reward in env.rewards}
     failures = [result for result in episode.results[-1 if env.recovers_from_failures else 0 :] if result.failed]
     if failures and not env.pays_vetoes and any(result.rewards.vetoed for result in episode.results):
-        # Were it left out or filled in, an outage on one turn would undo the veto of another.
-        return SignalBundle((Signal(RETURN, RewardType.OUTCOME, total, floor=total),))
+        # Were it left out or given its group's mean, an outage on one turn would undo the veto of another.
+        most = min([total, *_closed_totals([result.rewards for result in failures], env.rewards)])
+        return SignalBundle((Signal(RETURN, RewardType.OUTCOME, most, floor=most),))
     pays_last_step = episode.done and env.pays_last_step
     only_rewards_failed = last.failed and all(signal.name in names for signal in last if signal.failed)
     if failures and not (len(failures) == 1 and pays_last_step and only_rewards_failed):
@@ -173,11 +174,17 @@ def _bundle(episode: LiveEpisode, env: Environment) -> SignalBundle:
 
 def _failed_return(total: float, bundles: Sequence[SignalBundle], rewards: Sequence[Reward]) -> Signal:
     """A return that fails whole, as in a tool's outage. It gets its group's mean, unless a veto or a gate failed."""
-    named, fallback, error = {reward.name: reward for reward in rewards}, None, None
-    for bundle in bundles:
-        for signal in (each for each in bundle if each.failed):
-            error = error or signal.error
-            if fallback is None and signal.name in named and may_have_vetoed(named[signal.name], signal):
-                (closed,) = Filler().fill([""], [rewards], [bundle])
-                fallback = Signal(RETURN, RewardType.OUTCOME, min(total, closed.total))
+    error = next((signal.error for bundle in bundles for signal in bundle if signal.failed and signal.error), None)
+    closed = _closed_totals(bundles, rewards)
+    fallback = Signal(RETURN, RewardType.OUTCOME, min(total, *closed)) if closed else None
     return TotalSignal(RETURN, RewardType.OUTCOME, total, failed=True, error=error, fallback=fallback)
+
+
+def _closed_totals(bundles: Sequence[SignalBundle], rewards: Sequence[Reward]) -> list[float]:
+    """The totals of the steps in which a veto or a gate failed, with that veto tripped or that gate closed."""
+    named = {reward.name: reward for reward in rewards}
+    return [
+        Filler().fill([""], [rewards], [bundle])[0].total
+        for bundle in bundles
+        if any(each.failed and each.name in named and may_have_vetoed(named[each.name], each) for each in bundle)
+    ]

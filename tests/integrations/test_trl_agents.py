@@ -386,6 +386,13 @@ def test_an_outage_on_one_turn_does_not_undo_the_veto_of_another(tokenizer, turn
     assert roll_out(env, tokenizer, [f"{turn}<|im_end|>" for turn in turns])[1] == expected
 
 
+def test_tripping_a_mild_veto_is_no_escape_from_a_severe_one_that_failed(tokenizer):
+    judge = JudgeReward(ScriptedBackend(lambda prompt: OverloadedError("Down.") if "Lost" in prompt else "[[10]]"))
+    mild = Veto(FunctionReward(lambda response: "555" not in response, name="no number"), floor=-1)
+    env = TwoTurns("two turns", [FunctionReward(lambda: 1, name="pay"), Veto(judge, floor=-10), mild])
+    assert roll_out(env, tokenizer, ["Lost.<|im_end|>", "555<|im_end|>"])[1] == -10
+
+
 def test_bad_input(train):
     def reset(text: str) -> str:
         """Start again."""
