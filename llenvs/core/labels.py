@@ -32,7 +32,7 @@ LONGEST_TAG = 100
 
 def row_labels(row: Mapping[str, Any], tag_columns: Sequence[str] = ()) -> dict[str, Any]:
     """The labels in a row's usual columns and in `tag_columns`."""
-    if not (isinstance(row, Mapping) and (columns := _columns(tuple(row), tuple(tag_columns)))):
+    if not (isinstance(row, Mapping) and row and (columns := _columns(tuple(row), tuple(tag_columns)))):
         return {}
     tags = {}
     for name, column in columns:

@@ -139,7 +139,8 @@ class RemoteReward(Judge):
         return [signals.get(row, unscored) for row in range(len(samples))]
 
     def _sample(self, state: State, action: Action, sample_id: str) -> bytes:
-        seen, task_id, group = state.observation, state.row.get("task_id"), state.metadata.get("group")
+        row = state.row or {}
+        seen, task_id, group = state.observation, row.get("task_id"), state.metadata.get("group")
         is_chat = seen.messages and seen.prompt == render_messages(seen.messages)
         written = action.original
         sample = {
@@ -150,7 +151,7 @@ class RemoteReward(Judge):
             "thinking": _thinking_format(action, seen.prompt),
             "reference": state.reference,
             "task_id": task_id if isinstance(task_id, str) else None,
-            "columns": {**state.row, **form_of(state.reference)} or None,
+            "columns": {**row, **form_of(state.reference)} or None,
             "step": state.metadata.get("step"),
             "group": None if group is None else str(group),
             "group_size": self.group_size,

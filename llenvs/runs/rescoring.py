@@ -1,17 +1,18 @@
 """`llenvs score RUN`: judge a stored run's responses again, with no new generation.
 
 The config's judges take the place of the run's. Its other signals, such as the checker's, are kept as they were.
+So is a judge that served as a veto, unless the config has `vetoes` of its own.
 """
 
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from llenvs.analysis.episodes import POLICY, Episode, StoredRun
 from llenvs.analysis.tasks import task_key
@@ -20,10 +21,10 @@ from llenvs.core.environment import Environment, StepResult
 from llenvs.core.inputs import in_sample, response_key
 from llenvs.core.labels import LABELS
 from llenvs.core.log import MONITORED
-from llenvs.core.reward import Reward, any_needs_groups, fault_of_every_task
+from llenvs.core.reward import Reward, any_needs_groups, fault_of_every_task, walk
 from llenvs.core.scoring import score_transitions
 from llenvs.core.signal import RewardType, Signal, SignalBundle, Status
-from llenvs.core.state import Action, State, Transition
+from llenvs.core.state import Action, Hidden, State, Transition
 from llenvs.core.tasks import Task, TaskEnvironment
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError
@@ -51,10 +52,42 @@ class _Candidate(NamedTuple):
     group_sampled: bool
 
 
+class _MissingRow(Mapping[str, Any]):
+    """Stands for the columns that a store lacks. Reading it raises, since an empty row would give a wrong score.
+
+    It is false, so code for which columns are optional reads `row or {}`.
+    """
+
+    def __init__(self, environment: str) -> None:
+        self._environment = environment
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, column: str) -> Any:
+        self._refuse()
+
+    def __iter__(self) -> Iterator[str]:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise InputError(
+            f"A reward reads the columns of a task of {self._environment}. {_how_to_give_columns(self._environment)} "
+            "To keep that reward's stored scores, leave it out of the config."
+        )
+
+
+def _how_to_give_columns(environment: str) -> str:
+    return (
+        "A run stores no columns, so list the same tasks under `environments:` with the name or label "
+        f"{environment!r}, or score their file again."
+    )
+
+
 class StoredTasks:
     """One environment of a run, as a source of tasks. `steps` has the last steps of each task's episodes.
 
-    A store keeps no task's row, so a template's other placeholders are filled from `original`, where there is one.
+    A store keeps no task's row, so its columns come from `original`, where there is one.
     """
 
     def __init__(self, path: Path, name: str, steps: dict[int, list[int]], original: Environment | None) -> None:
@@ -71,8 +104,9 @@ class StoredTasks:
     def __getitem__(self, index: int) -> Task:
         # A number with no episode is only ever asked for to see whether the rewards apply.
         episode = self._read((self.steps.get(index) or self.steps[self._size - 1])[0])
-        state = original_task(episode, self.original) or episode.state
-        return Task(state.observation, state.hidden)
+        if state := original_task(episode, self.original):
+            return Task(state.observation, state.hidden)
+        return Task(episode.question, Hidden(episode.state.reference, _MissingRow(self.name)))
 
     def episode(self, state: State) -> Episode:
         return self._read(self._last_step(state))
@@ -117,10 +151,9 @@ class _StoredEnvironment(TaskEnvironment):
 
     def check_some_task_works(self) -> None:
         if fault := fault_of_every_task(self.rewards, map(self.start, self._sample)):
-            raise InputError(
-                f"No task of {self.name} can be judged. A run stores no columns, so list the same tasks under "
-                f"`environments:` with the name or label {self.name!r}, or score their file again. {fault}"
-            )
+            raise InputError(f"No task of {self.name} can be judged. {_how_to_give_columns(self.name)} {fault}")
+        for reward in walk(self.rewards):  # One that finds its tests in the row raises here, before any call.
+            reward.applies_to(self.start(0))
 
     async def advance(self, states: Sequence[State], actions: Sequence[Action]) -> list[StepResult]:
         results, costs = await super().advance(states, actions), await blocking(lambda: [*map(self.tasks.cost, states)])
@@ -150,10 +183,18 @@ class StoredReward(Reward):
     def __init__(self, first: SignalRecord) -> None:
         self.name, self.reward_type, self.weight = first.name, RewardType(first.type), first.weight
         self.floor: float | None = None
+        self._ever_failed = False
+
+    @property
+    def may_be_veto(self) -> bool:
+        """Whether it has no weight, and yet kept some response from being paid."""
+        return not self.weight and (self.floor is not None or self._ever_failed)
 
     def see(self, signal: SignalRecord) -> None:
         ends = *(self.bounds or ()), signal.reward or 0.0
         self.bounds = min(ends), max(ends)
+        self._ever_failed |= signal.failed
+        self.can_solve |= {"passed", "tests"} <= signal.metadata.keys()  # A gate finds a `CodeReward` by this.
         if signal.floor is not None:
             self.floor = signal.floor if self.floor is None else min(self.floor, signal.floor)
 
@@ -170,6 +211,10 @@ class StoredReward(Reward):
 class _StoredVeto(Veto):
     """Trips where it tripped before. Its floor is found again, since the new judges may go lower than the old."""
 
+    def __init__(self, stored: StoredReward) -> None:
+        stored.bounds = None  # It has no threshold to hold against them.
+        super().__init__(stored, floor=stored.floor)
+
     def trips(self, signal: Signal) -> bool:
         return signal.floor is not None
 
@@ -182,7 +227,7 @@ def stored_jobs(
     candidates: dict[str, list[_Candidate]] = defaultdict(list)
     old_rewards: dict[str, dict[str, StoredReward]] = defaultdict(dict)
     with closing(StoredRun(path)) as run:
-        dropped = {*run.judges, POLICY, *([] if config.checker else ["correctness"])}
+        judges, dropped = set(run.judges), {POLICY, *([] if config.checker else ["correctness"])}
         for episode in map(run.episode, run.last_steps()):
             last, question, response = episode.last, episode.question.question, response_key(episode.answer)
             if last.environment.endswith(MONITORED):
@@ -195,7 +240,7 @@ def stored_jobs(
             for signal in last.signals:
                 old_rewards[last.environment].setdefault(signal.name, StoredReward(signal)).see(signal)
                 if "remote_cost" in signal.metadata:  # A server's judges left no calls in its client's log.
-                    dropped.add(signal.name)
+                    judges.add(signal.name)
     if not candidates:
         raise InputError(f"{path} holds no finished episode with a response.")
 
@@ -208,10 +253,16 @@ def stored_jobs(
         steps = {number: [each.step for each in episodes] for number, episodes in numbered.items()}
         original = None if section is None else config.build_environment(section, backends)
         source = StoredTasks(locate(path), name, steps, original)
-        kept = [each for old, each in old_rewards[name].items() if old not in dropped | {new.name for new in rewards}]
+        replaced = dropped | {new.name for new in rewards}
+        keeps_vetoes = not any(each and "vetoes" in each.model_fields_set for each in (config, section))
+        kept = [
+            each
+            for old, each in old_rewards[name].items()
+            if old not in replaced and (old not in judges or (keeps_vetoes and each.may_be_veto))
+        ]
         for each in kept:
             each.tasks = source
-        source.rewards = [each if each.floor is None else _StoredVeto(each, floor=each.floor) for each in kept]
+        source.rewards = [each if each.floor is None else _StoredVeto(each) for each in kept]
         env = _StoredEnvironment(source, rewards, thinking=config.thinking_of(section))
         source.split_again = env.thinking != "auto"
         samples = max(map(len, steps.values()))

@@ -104,9 +104,10 @@ def score_file(
     tool schemas, as a list or its JSON. A row whose `finish_reason` is `length` counts as cut off.
 
     When a run or a log is judged again, the config's judges replace its own, a `RemoteReward` among them, and its other
-    signals are kept, as are a tool episode's costs. Of a refinement episode the last draft is judged, as one turn with
-    no turn cost. A group judge ranks the responses to one question, and in a training log those of one step and group.
-    A store keeps no task's other columns, so a template that names one needs the environment in the config.
+    signals are kept, as are a tool episode's costs. A judge that served as a veto is kept too, unless the config has
+    `vetoes` of its own, which may be empty. Of a refinement episode the last draft is judged, as one turn with no turn
+    cost. A group judge ranks the responses to one question, and in a training log those of one step and group. A store
+    keeps no task's other columns, so a template or a reward that reads them needs the environment in the config.
 
     Args:
         path: A file of rows. It may also be a run or a log, whose responses are then judged again, with their

@@ -93,7 +93,7 @@ class Judge(Reward):
         return f"{type(self).__name__}(name={self.name!r}, weight={self.weight})"
 
     def task_fault(self, state: State) -> str | None:
-        return missing_column(self._columns, state.row) if self._columns else None
+        return missing_column(self._columns, state.row or {}) if self._columns else None
 
     async def _judge(self, state: State, action: Action, context: CallContext) -> Signal:
         """The signal for one response, whose thinking has been split off."""

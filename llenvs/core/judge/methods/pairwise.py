@@ -76,7 +76,7 @@ class PairwiseJudge(ModelJudge, Comparer):
         column = spelling_of(self.baseline, state.row) if self.baseline else "baseline"
         if comparing:
             rival = self._rival(state)
-        elif (given := state.row.get(column)) is not None and given == given:  # Not pandas' NaN.
+        elif (given := (state.row or {}).get(column)) is not None and given == given:  # Not pandas' NaN.
             rival = _as_baseline(given)
         elif self.baseline is None and reference is not None:
             rival, reference = _as_baseline(reference), None  # Shown as the truth too, it could never lose.

@@ -177,8 +177,9 @@ class RubricJudge(ModelJudge):
         return self.make_signal(span[self.weight < 0], feedback, metadata, **fields)
 
     def _criteria_or_fault(self, state: State) -> tuple[Criterion, ...] | str:
+        row = state.row or {}
         try:
-            return self._read_criteria(state.row, self.criteria) if isinstance(self.criteria, str) else self.criteria
+            return self._read_criteria(row, self.criteria) if isinstance(self.criteria, str) else self.criteria
         except InputError as error:
             return f"This task's rubric cannot be used. {error}"
 

@@ -38,7 +38,7 @@ class Layout:
         """Fill the layout. `values` are ready for a prompt, and `graded` is the first that the policy wrote."""
         task = {"question": question_text(state), "ground_truth": reference_text(reference)}
         template = self._plain if reference is None else self._guided
-        return Prompt(self.system_prompt, fill(template, {**task, **values}, state.row), graded)
+        return Prompt(self.system_prompt, fill(template, {**task, **values}, state.row or {}), graded)
 
 
 def fence_as(label: str, ready: str) -> str:

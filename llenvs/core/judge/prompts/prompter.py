@@ -74,7 +74,7 @@ class Prompter:
             system = f"{self.template.system_prompt or ''} {RULES}".lstrip()
             return Prompt(system, fill(few_shot.template, values, {}), graded, few_shot.examples)
         text = self._text_without_reference if reference is None else self.template.template
-        return Prompt(self.template.system_prompt, fill(text, values, state.row), graded)
+        return Prompt(self.template.system_prompt, fill(text, values, state.row or {}), graded)
 
     def control(self, state: State, **values: str) -> Prompt:
         """The same prompt round a neutral response."""
