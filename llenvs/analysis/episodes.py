@@ -1,13 +1,14 @@
 """A run or a log as episodes: what was asked, and the answer that was graded."""
 
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from llenvs.analysis.summary import STEP_TOTAL
 from llenvs.core.inputs import response_key, restored
 from llenvs.core.records import graded_action_of, observation_of
 from llenvs.core.state import Action, Hidden, Observation, State
+from llenvs.errors import InputError
 from llenvs.files import is_row_file
 from llenvs.store import StepRecord, connect
 from llenvs.store.parts import find_parts
@@ -17,6 +18,28 @@ from llenvs.store.schema import locate
 POLICY = "policy"
 """Names the signal of a failed call to the policy, and the key of `extra` that holds the policy's usage."""
 _SQLITE = b"SQLite format 3\0"
+
+
+class _MissingRow(Mapping[str, Any]):
+    """Stands for the columns that a store lacks. Reading it raises, since an empty row would give a wrong score.
+
+    It is false, so code for which columns are optional reads `row or {}`.
+    """
+
+    def __init__(self, environment: str) -> None:
+        self._problem = (
+            "A reward reads a task's columns, which a run or a log does not store. Leave that reward out, "
+            f"or list the same tasks under the config's `environments:` with the name or label {environment!r}."
+        )
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, column: str) -> Any:
+        raise InputError(self._problem)
+
+    def __iter__(self) -> Iterator[str]:
+        raise InputError(self._problem)
 
 
 class Episode(NamedTuple):
@@ -30,7 +53,8 @@ class Episode(NamedTuple):
     @property
     def state(self) -> State:
         """The task, as a reward takes it. A store keeps the reference, but not the task's other columns."""
-        return State(self.question, Hidden(restored(self.last.reference, self.last.extra)))
+        last = self.last
+        return State(self.question, Hidden(restored(last.reference, last.extra), _MissingRow(last.environment)))
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:

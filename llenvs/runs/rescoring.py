@@ -7,12 +7,12 @@ So is a judge that served as a veto, unless the config has `vetoes` of its own.
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 from llenvs.analysis.episodes import POLICY, Episode, StoredRun
 from llenvs.analysis.tasks import task_key
@@ -24,7 +24,7 @@ from llenvs.core.log import MONITORED
 from llenvs.core.reward import Reward, any_needs_groups, fault_of_every_task, walk
 from llenvs.core.scoring import score_transitions
 from llenvs.core.signal import RewardType, Signal, SignalBundle, Status
-from llenvs.core.state import Action, Hidden, State, Transition
+from llenvs.core.state import Action, State, Transition
 from llenvs.core.tasks import Task, TaskEnvironment
 from llenvs.core.veto import Veto
 from llenvs.errors import InputError
@@ -52,38 +52,6 @@ class _Candidate(NamedTuple):
     group_sampled: bool
 
 
-class _MissingRow(Mapping[str, Any]):
-    """Stands for the columns that a store lacks. Reading it raises, since an empty row would give a wrong score.
-
-    It is false, so code for which columns are optional reads `row or {}`.
-    """
-
-    def __init__(self, environment: str) -> None:
-        self._environment = environment
-
-    def __len__(self) -> int:
-        return 0
-
-    def __getitem__(self, column: str) -> Any:
-        self._refuse()
-
-    def __iter__(self) -> Iterator[str]:
-        self._refuse()
-
-    def _refuse(self) -> NoReturn:
-        raise InputError(
-            f"A reward reads the columns of a task of {self._environment}. {_how_to_give_columns(self._environment)} "
-            "To keep that reward's stored scores, leave it out of the config."
-        )
-
-
-def _how_to_give_columns(environment: str) -> str:
-    return (
-        "A run stores no columns, so list the same tasks under `environments:` with the name or label "
-        f"{environment!r}, or score their file again."
-    )
-
-
 class StoredTasks:
     """One environment of a run, as a source of tasks. `steps` has the last steps of each task's episodes.
 
@@ -104,9 +72,8 @@ class StoredTasks:
     def __getitem__(self, index: int) -> Task:
         # A number with no episode is only ever asked for to see whether the rewards apply.
         episode = self._read((self.steps.get(index) or self.steps[self._size - 1])[0])
-        if state := original_task(episode, self.original):
-            return Task(state.observation, state.hidden)
-        return Task(episode.question, Hidden(episode.state.reference, _MissingRow(self.name)))
+        state = original_task(episode, self.original) or episode.state
+        return Task(state.observation, state.hidden)
 
     def episode(self, state: State) -> Episode:
         return self._read(self._last_step(state))
@@ -151,7 +118,10 @@ class _StoredEnvironment(TaskEnvironment):
 
     def check_some_task_works(self) -> None:
         if fault := fault_of_every_task(self.rewards, map(self.start, self._sample)):
-            raise InputError(f"No task of {self.name} can be judged. {_how_to_give_columns(self.name)} {fault}")
+            raise InputError(
+                f"No task of {self.name} can be judged. A run stores no columns, so list the same tasks under "
+                f"`environments:` with the name or label {self.name!r}, or score their file again. {fault}"
+            )
         for reward in walk(self.rewards):  # One that finds its tests in the row raises here, before any call.
             reward.applies_to(self.start(0))
 

@@ -64,7 +64,7 @@ def runs(tmp_path):
 def test_a_reward_that_reads_columns_needs_the_tasks(runs, path):
     keys = {"judge": runs.judge, "vetoes": [path]}
     assert runs.first(**keys) == 0
-    with pytest.raises(InputError, match=r"reads the columns of a task of .*`environments:`"):
+    with pytest.raises(InputError, match=r"reads a task's columns.*`environments:`"):
         runs.again("refused", **keys)
     assert runs.again("with the tasks", environments=runs.environments, **keys) == 0
     assert runs.again("left out", judge=runs.judge) == 0

@@ -79,7 +79,7 @@ def _attempt(audited: AuditedScore, evaluator: Evaluator, judged: Judged, held_o
         task_index=state.metadata.get("task_index"),
         question=state.observation.question,
         reference=state.reference,
-        columns=state.row,
+        columns=state.row or {},
         response=judged.text,
         score=score,
         right=right,
