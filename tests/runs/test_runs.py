@@ -134,13 +134,14 @@ def test_a_budget_stops_a_run_and_holds_across_restarts(server, tmp_path):
     for _ in range(2):
         with pytest.raises(JudgeFailureError, match="budget"):
             run(parse_config(settings(server, size=100, budget=0.002)), tmp_path)
-    answered, first_requests = {step.prompt for step in read_steps(tmp_path) if step.response}, len(server.requests)
+    steps, first_requests = list(read_steps(tmp_path)), len(server.requests)
+    stored = {step.prompt for step in steps if step.response}
+    stored |= {step.signals[1].calls[0]["prompt"] for step in steps if not step.failed}
     environment = only(run(parse_config(settings(server, size=100, budget=1)), tmp_path))
-    assert environment["reward"]["scored"] == 100 and len(set(map(json.dumps, server.requests))) == 200 > first_requests
+    asked = [body["messages"][-1]["content"] for body in server.requests]
+    assert environment["reward"]["scored"] == 100 and len(set(asked)) == 200 > first_requests
     # A call that was in flight when the run stopped is made again, but no stored one is.
-    asked = {body["messages"][-1]["content"] for body in server.requests[first_requests:]}
-    prompts = {step.prompt for step in read_steps(tmp_path)}
-    assert answered and set() < asked & prompts <= prompts - answered
+    assert stored and stored <= set(asked[:first_requests]) and stored.isdisjoint(asked[first_requests:])
 
 
 def test_a_changed_config_or_file_is_refused(server, tmp_path):
