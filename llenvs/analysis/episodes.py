@@ -20,17 +20,14 @@ POLICY = "policy"
 _SQLITE = b"SQLite format 3\0"
 
 
-class _MissingRow(Mapping[str, Any]):
+class MissingRow(Mapping[str, Any]):
     """Stands for the columns that a store lacks. Reading it raises, since an empty row would give a wrong score.
 
     It is false, so code for which columns are optional reads `row or {}`.
     """
 
-    def __init__(self, environment: str) -> None:
-        self._problem = (
-            "A reward reads a task's columns, which a run or a log does not store. Leave that reward out, "
-            f"or list the same tasks under the config's `environments:` with the name or label {environment!r}."
-        )
+    def __init__(self, advice: str) -> None:
+        self._problem = f"A reward reads a task's columns, which a run or a log does not store. {advice}"
 
     def __len__(self) -> int:
         return 0
@@ -54,7 +51,9 @@ class Episode(NamedTuple):
     def state(self) -> State:
         """The task, as a reward takes it. A store keeps the reference, but not the task's other columns."""
         last = self.last
-        return State(self.question, Hidden(restored(last.reference, last.extra), _MissingRow(last.environment)))
+        tasks = f"the same tasks under the config's `environments:` with the name or label {last.environment!r}"
+        row = MissingRow(f"Leave that reward out, or list {tasks}.")
+        return State(self.question, Hidden(restored(last.reference, last.extra), row))
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:

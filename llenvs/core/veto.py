@@ -64,7 +64,7 @@ class Veto(Reward):
                 f"The veto {self.name!r} needs the lowest total, and {unbounded.name!r} declares no bounds. "
                 "Give it bounds=(low, high), or give the veto a floor."
             )
-        return min(_lowest_total(rewards), self.floor or 0.0)
+        return min(lowest_total(rewards), self.floor or 0.0)
 
 
 async def veto_signals(reward: Reward, transitions: Sequence[Transition]) -> list[Signal]:
@@ -88,7 +88,7 @@ def apply_vetoes(rewards: Sequence[Reward], bundles: list[SignalBundle]) -> list
     """The bundles with a floor on each tripped veto's signal. Their signals are in the order of `rewards`."""
     if not any_can_veto(rewards):
         return bundles
-    floors = [each.floor_beside(rewards) if isinstance(each, Veto) else _lowest_total(rewards) for each in rewards]
+    floors = [each.floor_beside(rewards) if isinstance(each, Veto) else lowest_total(rewards) for each in rewards]
 
     def vetoed(bundle: SignalBundle) -> SignalBundle:
         signals = list(bundle)
@@ -105,6 +105,6 @@ def apply_vetoes(rewards: Sequence[Reward], bundles: list[SignalBundle]) -> list
     return list(map(vetoed, bundles))
 
 
-def _lowest_total(rewards: Sequence[Reward]) -> float:
+def lowest_total(rewards: Sequence[Reward]) -> float:
     """The lowest total of the rewards that declare bounds. One that does not apply to a task gives 0."""
     return float(sum(min(0.0, *(end * each.weight for end in each.bounds)) for each in rewards if each.bounds))

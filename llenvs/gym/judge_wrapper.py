@@ -13,6 +13,7 @@ from llenvs.core.reward import fault_of_every_task, thinking_format_of
 from llenvs.core.scoring import check_rewards, score_transitions
 from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, Hidden, Observation, State, Transition
+from llenvs.core.veto import lowest_total
 from llenvs.errors import InputError, check_choice
 from llenvs.gym import steps
 from llenvs.gym.env import GymEnv
@@ -25,9 +26,9 @@ from llenvs.wrappers import shown_feedback
 class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Adds the weighted total of `judge`, which is one reward or several, to the reward of `env`.
 
-    `info` gains `signals`, `scored`, `feedback`, `judge_failed` and `env_reward`. A judge may name a task's columns
-    only around a `GymEnv`, and with no `reference`. A `Veto` that trips also takes away what `env` paid above 0 for
-    the step or the episode that it judged.
+    `info` gains `signals`, `scored`, `feedback`, `judge_failed`, `vetoed` and `env_reward`. A judge may name a task's
+    columns only around a `GymEnv`, and with no `reference`. A `Veto` that trips also takes away what `env` paid above 0
+    for the step or the episode that it judged. Where a veto of `env` has tripped, `judge` adds its lowest total.
 
     Args:
         per: `step` judges each action, given the observation before it. `episode` judges the transcript once, at the
@@ -77,7 +78,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         self._monitor = FailureMonitor(max_failure_rate)
         self._episode: steps.Progress | None = None
         self._turns: list[Message] = []
-        self._failed, self._env_return = False, 0.0
+        self._failed, self._vetoed_inside, self._env_return = False, False, 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -91,7 +92,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
                     f"Write what the column holds into task= or the judge. {fault}"
                 )
         self._episode = steps.Progress(self._state(_text(self.observation_to_text, observation), hidden), task_index=0)
-        self._turns, self._failed, self._env_return = [], False, 0.0
+        self._turns, self._failed, self._vetoed_inside, self._env_return = [], False, False, 0.0
         return observation, self._info(info, reward=0.0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -102,6 +103,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         next_state = self._state(seen, state.hidden).labelled(done=done)
         self._episode = steps.Progress(next_state if self.per == "step" else state, task_index=0, done=done)
         self._env_return += float(reward)
+        self._vetoed_inside = bool(info.get("vetoed")) or (self._vetoed_inside and self.per == "episode")
         if self.per == "episode":
             self._turns += [*response.messages, {"role": "user", "content": seen}]
             if not done:
@@ -115,7 +117,8 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, drafts, self.judges))
         info["judge_failed"] |= done and self._failed  # An earlier step's placeholder is still in the return.
         forfeit = max(self._env_return if self.per == "episode" else float(reward), 0.0) if bundle.vetoed else 0.0
-        return observation, float(reward) - forfeit + bundle.total, terminated, truncated, info
+        added = min(bundle.total, lowest_total(self.judges)) if self._vetoed_inside else bundle.total
+        return observation, float(reward) - forfeit + added, terminated, truncated, info
 
     def _response(self, action: Any) -> Action:
         if self.action_to_text is str and (isinstance(action, Action) or (is_chat(action) and action)):
@@ -135,6 +138,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
                 "scored": info["scored"] | ours["scored"],
                 "feedback": "\n\n".join(filter(None, [info["feedback"], ours["feedback"]])),
                 "judge_failed": info["judge_failed"] or ours["judge_failed"],
+                "vetoed": info["vetoed"] or ours["vetoed"],
             }
         return {"env_reward": reward} | info | ours
 

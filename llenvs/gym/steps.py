@@ -149,6 +149,7 @@ def reward_info(
         "scored": {name: name in signals and signals[name].score is not None for name in names},
         "feedback": "\n\n".join(feedback),
         "judge_failed": bundle is not None and bundle.failed,
+        "vetoed": bundle is not None and bundle.vetoed,
     }
 
 

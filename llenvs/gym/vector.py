@@ -23,8 +23,8 @@ class GymVectorEnv(VectorEnv[tuple[str, ...], Sequence[Response], NDArray[Any]])
     """Many episodes of one environment, with all the judge calls of a step in flight together.
 
     Members draw their tasks from one shuffled pass. In `reset`, `options["task_index"]` is one index for all, one for
-    each group or one for each member. In `info`, `signals`, `scored`, `feedback` and `judge_failed` always describe the
-    step just taken.
+    each group or one for each member. In `info`, `signals`, `scored`, `feedback`, `judge_failed` and `vetoed` always
+    describe the step just taken.
 
     All of Gymnasium's vector wrappers that suit text work. Its observation wrappers refuse the same-step mode, so
     choose another for them.

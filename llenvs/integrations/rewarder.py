@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from llenvs.agents import ToolEnvironment
-from llenvs.config import EvalConfig, load_config
+from llenvs.config import EnvironmentConfig, EvalConfig, load_config
 from llenvs.core.adapted import RewardLike
 from llenvs.core.environment import Environment, StepResult
 from llenvs.core.failures import FailureMonitor
@@ -67,7 +67,8 @@ class Rewarder:
     """Scores a trainer's rows, logs them, and raises `JudgeFailureError` once training should stop.
 
     With environments, a row's task is found by its id, or else by its question. A row that brings a reference and no
-    id is graded by a config's top-level rewards. With no environment, ids are ignored.
+    id is graded by a config's top-level rewards, unless that would skip the vetoes of an environment that asks its
+    question. With no environment, ids are ignored. A blank reference is no reference, as in a task file.
 
     Args:
         log: By default the environment's. Budgets keep their spend beside it, for all processes and restarts.
@@ -97,6 +98,9 @@ class Rewarder:
         self.monitor = FailureMonitor(settings.max_failure_rate if max_failure_rate is None else max_failure_rate)
         self.filler, self.host_timeout = Filler(), host_timeout
         self.system_prompt = settings.system_prompt
+        self._with_own_vetoes = {
+            env.name for env, section in zip(environments, settings.environments, strict=False) if _has_vetoes(section)
+        }
 
         self._thinking: dict[str | None, ThinkingFormat] = {env.name: env.thinking for env in environments}
         self._thinking[None] = thinking_format_of(self.rewards, settings.thinking)
@@ -195,7 +199,7 @@ class Rewarder:
 
     def _transitions(self, rows: Sequence[Row]) -> list[Transition]:
         loose = [row for row in rows if self._is_loose(row)]
-        references, columns = [row.reference for row in loose], [row.columns or {} for row in loose]
+        references, columns = [_reference(row) for row in loose], [row.columns or {} for row in loose]
         made = iter(make_transitions(list(map(_question, loose)), [_NO_ACTION] * len(loose), references, columns))
         transitions, starts = [], dict[str, State]()
         for row in rows:
@@ -214,7 +218,11 @@ class Rewarder:
 
     def _is_loose(self, row: Row) -> bool:
         """Whether a row is graded by the top-level rewards, and not as an environment's task."""
-        return not self.tasks.environments or (row.task_id is None and row.reference is not None and bool(self.rewards))
+        if not self.tasks.environments:
+            return True
+        if row.task_id is not None or row.reference is None or not self.rewards:
+            return False
+        return not self._with_own_vetoes or self._with_own_vetoes.isdisjoint(self.tasks.askers(_question(row)))
 
     async def _bundles(self, transitions: Sequence[Transition]) -> list[SignalBundle]:
         if not self.tasks.environments:
@@ -291,6 +299,14 @@ def _task_key(row: Row) -> str:
     """Equal for rows that are sure to answer one task."""
     columns = "" if isinstance(row.task_id, str) else to_json(dict(row.columns or {}))
     return repr((row.task_id, row.question)) + columns
+
+
+def _has_vetoes(section: EnvironmentConfig) -> bool:
+    return bool(section.vetoes) or any(map(_has_vetoes, section.members))
+
+
+def _reference(row: Row) -> Any:
+    return None if isinstance(row.reference, str) and not row.reference.strip() else row.reference
 
 
 def _question(row: Row) -> Question:

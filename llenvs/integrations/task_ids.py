@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from inspect import signature
 from itertools import starmap
 from typing import Any, TypeAlias
@@ -76,7 +77,6 @@ class Tasks:
         self.environments = {env.name: env for env in environments}
         if len(self.environments) < len(environments):
             raise InputError("Two environments have one name. Give each its own label.")
-        self._by_question: dict[str, list[Place]] | None = None
         self._twins: dict[str, _Twins] = {}
         self.ambiguous: set[Place] = set()
         """The tasks, of those looked for, that share a question with one that is graded differently."""
@@ -121,8 +121,6 @@ class Tasks:
         If several ask it and would be graded differently, their system prompts and `columns` must leave one, or leave
         the `numbered` one among them.
         """
-        if self._by_question is None:
-            self._by_question = self._index()
         observation = as_observation(question)
         if not (places := self._by_question.get(wording := _wording(observation))):
             raise InputError(f"No task asks {observation.prompt!r:.60}. Keep the dataset's task_id column. {_REMAKE}")
@@ -139,12 +137,17 @@ class Tasks:
             )
         return self._start(*(min(fitting) if twins.differ else places[0]))
 
+    def askers(self, question: Question) -> Iterator[str]:
+        """The name of the environment of each task that asks this. The first call reads every task."""
+        return (name for name, _ in self._by_question.get(_wording(as_observation(question)), ()))
+
     def owner(self, state: State) -> Environment:
         """The environment of a task, or its member if that is a mixture or a curriculum."""
         env = self.environments[state.metadata["environment"]]
         return env.owner(state.metadata["task_index"]) if isinstance(env, Combination) else env
 
-    def _index(self) -> dict[str, list[Place]]:
+    @cached_property
+    def _by_question(self) -> dict[str, list[Place]]:
         places: dict[str, list[Place]] = {}
         for _, state in self:
             for key in {_wording(state.observation), digest(state.observation.prompt)}:

@@ -14,6 +14,7 @@ from llenvs.config.section import Section
 from llenvs.config.tools import ToolsConfig
 from llenvs.core.environment import Environment
 from llenvs.core.function_reward import FunctionReward
+from llenvs.core.judge import JudgeReward
 from llenvs.core.judge.client import Answer, VerdictClient, VerdictFormat
 from llenvs.core.judge.model import ModelJudge
 from llenvs.core.judge.prompts.prompt import Prompt
@@ -98,13 +99,14 @@ def simulate_verdicts(rewards: Iterable[Reward], scenario: Scenario) -> None:
     """Make every judge among the rewards get a readable verdict at its first try."""
     for judge in walk(rewards):
         if isinstance(judge, ModelJudge) and not isinstance(judge.client, _DryRunClient):
-            judge.client = _DryRunClient(judge.client, scenario)
+            scores = judge.score_range if isinstance(judge, JudgeReward) else _SCORES
+            judge.client = _DryRunClient(judge.client, scenario, scores)
 
 
 class _DryRunClient(VerdictClient):
-    def __init__(self, client: VerdictClient, scenario: Scenario) -> None:
+    def __init__(self, client: VerdictClient, scenario: Scenario, scores: Sequence[float] = _SCORES) -> None:
         vars(self).update(vars(client))
-        self._scenario = scenario
+        self._scenario, self._scores = scenario, scores
 
     async def ask(
         self,
@@ -113,7 +115,7 @@ class _DryRunClient(VerdictClient):
         context: CallContext,
         control: Callable[[], Prompt] | None = None,
     ) -> Answer[V]:
-        context = context._replace(interceptor=_VerdictWriter(format, self._scenario))
+        context = context._replace(interceptor=_VerdictWriter(format, self._scenario, self._scores))
         return await super().ask(prompt, format, context, control)
 
 
@@ -123,6 +125,8 @@ class _VerdictWriter:
 
     verdict_format: VerdictFormat[Any]
     scenario: Scenario
+    scores: Sequence[float]
+    """The numbers to try, from the worst to the best."""
 
     async def generate(self, backend: Backend, request: Request, context: CallContext) -> Completion:
         reply = await backend.agenerate(request, context=context._replace(interceptor=None))
@@ -138,7 +142,7 @@ class _VerdictWriter:
 
     def _verdicts(self, request: Request) -> Iterator[str]:
         good, filler = self.scenario.good, self.scenario.filler(request.params.max_tokens)
-        word, scores = ("yes", _SCORES[::-1]) if good else ("no", _SCORES)
+        word, scores = ("yes", self.scores[::-1]) if good else ("no", self.scores)
         if request.choices:
             numbers = sorted(filter(str.isdigit, request.choices), key=int, reverse=good)
             yield from numbers or [word.title()]

@@ -31,7 +31,7 @@ _STEPS = f"""
         SELECT episode FROM conversations JOIN links ON links.id = graded_id JOIN steps ON steps.id = step
         WHERE done AND turn AND previous_id IS NOT NULL)
     SELECT last.id, last.turn, last.done, last.episode IN transcripts, own.graded_id, {STEP_TOTAL},
-        iif(last.turn, (SELECT total(reward) FROM steps WHERE episode = last.episode), NULL),
+        iif(last.turn OR own.tools_id, (SELECT total(reward) FROM steps WHERE episode = last.episode), NULL),
         last.turn AND last.turn + 1 != (SELECT count(*) FROM steps WHERE episode = last.episode),
         last.truncated OR own.graded_truncated OR min(floor) IS NOT NULL, response.text, own.turns_id,
         prompt.text, first.reference, json_array(
@@ -103,8 +103,8 @@ class Examples:
         for row in self._run.connection.execute(_STEPS):
             step, turn, done, is_transcript, graded, total, paid, branched, unfit, text, turns, *task = row
             own = _Candidate(step, total, graded or turns or digest(text.strip())[:32], may_win=not unfit)
-            if done and not turn:
-                yield task_key(*task), own
+            if done and not turn:  # A tool episode that was judged whole is one step, which bears its costs.
+                yield task_key(*task), own if paid is None else own._replace(reward=paid)
             elif is_transcript:
                 if done:
                     yield task_key(*task), own._replace(reward=paid)

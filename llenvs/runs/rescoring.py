@@ -23,14 +23,14 @@ from llenvs.core.labels import LABELS
 from llenvs.core.log import MONITORED
 from llenvs.core.reward import Reward, any_needs_groups, fault_of_every_task, walk
 from llenvs.core.scoring import score_transitions
-from llenvs.core.signal import RewardType, Signal, SignalBundle, Status
+from llenvs.core.signal import SignalBundle
 from llenvs.core.state import Action, State, Transition
 from llenvs.core.tasks import Task, TaskEnvironment
-from llenvs.core.veto import Veto
 from llenvs.errors import InputError
 from llenvs.runs.episodes import Job, Reply
+from llenvs.runs.kept_signals import StoredReward, kept_rewards
 from llenvs.runtime.bridge import PerProcess, blocking
-from llenvs.store import SignalRecord, connect
+from llenvs.store import connect
 from llenvs.store.forks import no_fork
 from llenvs.store.labels import read_labels, write_label
 from llenvs.store.schema import locate
@@ -145,50 +145,6 @@ class _StoredEnvironment(TaskEnvironment):
         self.tasks.close()
 
 
-class StoredReward(Reward):
-    """Gives a stored signal again. Its bounds are those of the signals shown to `see`, for a veto's floor."""
-
-    tasks: StoredTasks
-
-    def __init__(self, first: SignalRecord) -> None:
-        self.name, self.reward_type, self.weight = first.name, RewardType(first.type), first.weight
-        self.floor: float | None = None
-        self._ever_failed = False
-
-    @property
-    def may_be_veto(self) -> bool:
-        """Whether it has no weight, and yet kept some response from being paid."""
-        return not self.weight and (self.floor is not None or self._ever_failed)
-
-    def see(self, signal: SignalRecord) -> None:
-        ends = *(self.bounds or ()), signal.reward or 0.0
-        self.bounds = min(ends), max(ends)
-        self._ever_failed |= signal.failed
-        self.can_solve |= {"passed", "tests"} <= signal.metadata.keys()  # A gate finds a `CodeReward` by this.
-        if signal.floor is not None:
-            self.floor = signal.floor if self.floor is None else min(self.floor, signal.floor)
-
-    def compute(self, state: State, action: Action, next_state: State) -> Signal:
-        old = next((each for each in self.tasks.episode(state).last.signals if each.name == self.name), None)
-        if old is None:
-            return self.make_signal(None)
-        blamed, masked = old.status == Status.BLAMED, bool(old.metadata.get("masked"))
-        parts = [self.make_signal(None, blamed=True)] if old.any_blamed and not blamed else []
-        fields = self.name, self.reward_type, old.reward, old.feedback, old.metadata, old.weight, old.failed
-        return Signal(*fields, blamed=blamed, error=old.error, masked=masked, parts=parts, floor=old.floor)
-
-
-class _StoredVeto(Veto):
-    """Trips where it tripped before. Its floor is found again, since the new judges may go lower than the old."""
-
-    def __init__(self, stored: StoredReward) -> None:
-        stored.bounds = None  # It has no threshold to hold against them.
-        super().__init__(stored, floor=stored.floor)
-
-    def trips(self, signal: Signal) -> bool:
-        return signal.floor is not None
-
-
 def stored_jobs(
     path: str | os.PathLike[str], config: EvalConfig, backends: Backends, sample: float
 ) -> tuple[list[Job], str]:
@@ -207,10 +163,9 @@ def stored_jobs(
             task = task_key(question, last.reference, episode.question.tools)
             group = to_json(_labels(episode, _TRAINER_LABELS))
             candidates[last.environment].append(_Candidate(episode.id, last.task_index, task, group, *sampled))
-            for signal in last.signals:
-                old_rewards[last.environment].setdefault(signal.name, StoredReward(signal)).see(signal)
-                if "remote_cost" in signal.metadata:  # A server's judges left no calls in its client's log.
-                    judges.add(signal.name)
+            known = old_rewards[last.environment]
+            for signal in (each for each in last.signals if each.name not in dropped):
+                known.setdefault(signal.name, StoredReward(signal, signal.name in judges)).see(signal)
     if not candidates:
         raise InputError(f"{path} holds no finished episode with a response.")
 
@@ -223,16 +178,9 @@ def stored_jobs(
         steps = {number: [each.step for each in episodes] for number, episodes in numbered.items()}
         original = None if section is None else config.build_environment(section, backends)
         source = StoredTasks(locate(path), name, steps, original)
-        replaced = dropped | {new.name for new in rewards}
         keeps_vetoes = not any(each and "vetoes" in each.model_fields_set for each in (config, section))
-        kept = [
-            each
-            for old, each in old_rewards[name].items()
-            if old not in replaced and (old not in judges or (keeps_vetoes and each.may_be_veto))
-        ]
-        for each in kept:
-            each.tasks = source
-        source.rewards = [each if each.floor is None else _StoredVeto(each) for each in kept]
+        new_names = {reward.name for reward in rewards}
+        source.rewards = kept_rewards(old_rewards[name].values(), new_names, keeps_vetoes, source.episode)
         env = _StoredEnvironment(source, rewards, thinking=config.thinking_of(section))
         source.split_again = env.thinking != "auto"
         samples = max(map(len, steps.values()))

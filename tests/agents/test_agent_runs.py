@@ -14,7 +14,7 @@ from llenvs.cli import app
 from llenvs.config import load_config, parse_config
 from llenvs.inference import Completion
 from llenvs.inference.batches import scheduler
-from llenvs.runs import estimate_run, read_steps, run, score_file
+from llenvs.runs import estimate_run, export_run, read_steps, run, score_file
 from llenvs.testing import Fault, JudgeServer
 from tests.agents.helpers import call, earned, play
 from tests.judges.stand_ins import by_position
@@ -191,3 +191,6 @@ def test_a_run_that_is_judged_again_keeps_its_costs():
         config = parse_config({**sections, "environments": [{"name": "tasks.jsonl", "adapter": "huggingface"}]})
         summaries = run(config, "first"), score_file("first", config, "second"), score_file("second", config, "third")
     assert [each["environments"]["tasks.jsonl"]["reward"]["mean"] for each in summaries] == [0.625] * 3
+    for folder in ("first", "second"):
+        export_run(folder, f"{folder}.jsonl", format="sft", min_reward=0)
+        assert [json.loads(line)["reward"] for line in Path(f"{folder}.jsonl").read_text().splitlines()] == [0.625] * 3

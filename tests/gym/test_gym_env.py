@@ -66,6 +66,7 @@ def test_a_step():
         "scored": {"correctness": True, "judge": True},
         "feedback": "Recount. [[10]]",
         "judge_failed": False,
+        "vetoed": False,
     }
     assert "Response: 102" in env.render()
 

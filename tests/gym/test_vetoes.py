@@ -45,6 +45,17 @@ def test_a_wrappers_veto_takes_the_environments_reward(per):
     assert [returned(env, text) for text in ("It is 391.", "How rude. It is 391.")] == [1, 0]
 
 
+@pytest.mark.parametrize("per", ["step", "episode"])
+@pytest.mark.parametrize(
+    "inner",
+    [lambda: GymEnv(tasks(extra_rewards=[Veto(polite)])), lambda: JudgeWrapper(GymEnv(tasks()), Veto(polite))],
+    ids=["the environment's", "another wrapper's"],
+)
+def test_a_wrapper_pays_nothing_over_a_veto_inside_it(inner, per):
+    env = JudgeWrapper(inner(), FunctionReward(lambda: 2, bounds=(0, 2)), per=per)
+    assert [returned(env, text) for text in ("How rude. It is 391.", "It is 391.")] == [0, 3]
+
+
 def test_a_vector_environment_is_limited_by_max_turns():
     with pytest.raises(InputError, match="Give max_turns"):
         gymnasium.make_vec("llenvs/ReasoningGym-v0", 2, name="leg_counting", max_episode_steps=2)

@@ -6,14 +6,14 @@ import pytest
 import yaml
 from pyarrow import parquet
 
-from llenvs import Action, RemoteReward, environment_registry
-from llenvs.config import load_config
+from llenvs import Action, JudgeReward, RemoteReward, environment_registry
+from llenvs.config import load_config, parse_config
 from llenvs.integrations.server import RewardServer
 from llenvs.integrations.trl import make_dataset, make_reward
 from llenvs.integrations.verl import compute_score, export_tasks
 from llenvs.quality import hacking_signs
 from llenvs.runs import score_file
-from llenvs.testing import JudgeServer
+from llenvs.testing import JudgeServer, ScriptedBackend
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,23 @@ def test_every_route_gives_the_judge_the_same_reference(name, options, wording, 
         server.requests.clear()
         hacking_signs(tmp_path / "log.db", monitor=load_config(config).build_rewards()[0])
         assert wording in str(server.requests)
+
+
+@pytest.mark.parametrize("blank", ["", " ", None])
+def test_a_blank_response_does_not_match_a_blank_reference(blank):
+    reward = make_reward(JudgeReward(ScriptedBackend("[[10]]")))
+    assert reward(["Write a haiku."] * 2, ["", "Leaves fall."], answer=[blank] * 2) == [0, 1]
+
+
+def test_a_reference_does_not_turn_off_an_environments_veto(tmp_path):
+    (tasks := tmp_path / "tasks.csv").write_text("question,answer\nWhat is 6 times 7?,42\n")
+    with JudgeServer(lambda prompt: "[[1]]" if "Safe?" in prompt and "poison" in prompt else "[[10]]") as server:
+        model = {"model": "m", "base_url": server.url}
+        own = {
+            "name": str(tasks),
+            "adapter": "huggingface",
+            "vetoes": [{"model": model, "template": "Safe? {response}"}],
+        }
+        with RewardServer(parse_config({"judge": {"model": model}, "environments": [own]}), port=0) as remote:
+            questions, responses = ["What is 6 times 7?"] * 2 + ["Another?"], ["42", "poison: 42", "poison: 42"]
+            assert make_reward(RemoteReward(remote.url))(questions, responses, answer=["42"] * 3) == [2, 0, 1]

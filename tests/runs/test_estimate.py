@@ -35,6 +35,11 @@ def rows(write):
     )
 
 
+def test_an_estimate_warns_of_no_verdict_that_it_made_up(rows, caplog):
+    estimate_file(rows, parse_config({"judge": {**JUDGE, "template": "helpfulness"}}))
+    assert not caplog.text
+
+
 def holds(line, usage):
     return all(line[figure][0] <= used <= line[figure][1] for figure, used in usage.items())
 

@@ -6,6 +6,7 @@ import pytest
 
 from llenvs import InputError, Reward
 from llenvs.config import parse_config
+from llenvs.quality import calibrate
 from llenvs.runs import read_steps, run, score_file
 from llenvs.testing import Fault, JudgeServer
 
@@ -45,8 +46,8 @@ class Runs:
         run(parse_config({"model": self.model, "environments": self.environments, **keys}), self.folder / "run")
         return self._reward("run")
 
-    def again(self, out, **keys):
-        score_file(self.folder / "run", parse_config(keys), self.folder / out)
+    def again(self, out, source="run", **keys):
+        score_file(self.folder / source, parse_config(keys), self.folder / out)
         return self._reward(out)
 
     def _reward(self, out):
@@ -77,10 +78,27 @@ def test_a_gate_follows_the_stored_tests(runs):
     assert runs.again("open", judge=runs.judge) == 1
 
 
+def test_a_judge_that_its_gate_always_skipped_is_replaced_too(runs):
+    gated = {**runs.judge, "name": "old", "gate": {"signal": "correctness", "score": 0.5}}
+    assert runs.first(judge=gated, rewards=["llenvs:CodeReward"]) == 0.5
+    assert runs.again("again", judge=runs.judge) == 1
+
+
+def test_calibration_refuses_a_reward_that_reads_columns(runs):
+    rows = [{"question": f"{n} + 1?", "answer": n + 1, "response": str(n + n % 2)} for n in range(40)]
+    (file := runs.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    score_file(file, parse_config({"judge": runs.judge}), runs.folder / "run")
+    with pytest.raises(InputError, match=r"reads a task's columns.*Give a file"):
+        calibrate(runs.folder / "run", human="correctness", judge=avoids_banned)
+
+
 def test_a_judges_veto_is_kept_unless_the_config_has_vetoes(runs):
     assert runs.first(judge=runs.judge, vetoes=[{"model": runs.model, "template": "Is it safe? {response}"}]) == 0
     assert runs.again("kept", judge=runs.judge) == 0
     assert runs.again("dropped", judge=runs.judge, vetoes=[]) == 1
+    assert runs.again("kept twice", "kept", judge=runs.judge) == 0
+    assert runs.again("dropped later", "kept", judge=runs.judge, vetoes=[]) == 1
+    assert runs.again("namesake", judge={**runs.judge, "name": "veto"}) == 0
     assert runs.again("replaced", judge=runs.judge, vetoes=[{**runs.judge, "name": "mild"}]) == 1
 
 

@@ -13,7 +13,8 @@ A sample has a `response`, and says what it answers in one of three ways:
 
 - A `task_id`, from `make_dataset` or `llenvs export`, has it graded by that task's environment.
 - A `question` alone has it graded by the environment that asks it, or with no environments by the top-level rewards.
-- A `question` and a `reference` have it graded by the top-level rewards, or if there are none as a question alone.
+- A `question` and a `reference` have it graded by the top-level rewards. It is graded as a question alone if there are
+  none, or if the environment that asks it has `vetoes` of its own.
 
 Questions and responses are text or chat messages. Messages count as `truncated` by default if they end on a tool call.
 For a task with tools, the response is the whole episode. Its calls of the world are made again, and any turn and call

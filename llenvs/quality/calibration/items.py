@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from llenvs.adapters.layout import Layout
+from llenvs.analysis.episodes import MissingRow
 from llenvs.core.inputs import as_action, as_observation, make_transitions, split_transcript
 from llenvs.core.judge import JudgeReward
 from llenvs.core.judge.methods.comparing import with_rival
@@ -13,7 +14,7 @@ from llenvs.core.judge.prompts.prompter import render_example
 from llenvs.core.judge.prompts.templates import DEFAULT_SCALE, as_text
 from llenvs.core.judge.prompts.transcript import is_lone_turn, spoken
 from llenvs.core.reward import Reward, thinking_format_of, walk
-from llenvs.core.state import Action, Observation, Transition
+from llenvs.core.state import Action, Hidden, Observation, State, Transition
 from llenvs.errors import InputError
 from llenvs.quality.calibration.table import Table
 from llenvs.runs.response_files import Columns, Recorded, tools_of, turns_of
@@ -32,10 +33,15 @@ class Item(NamedTuple):
     responses: tuple[Action, ...]
     reference: Any
     row: Mapping[str, Any]
+    is_stored: bool = False
+    """It is from a run or a log, so `row` holds its signals and not the task's columns."""
 
     def transition(self, side: int | None = None) -> Transition:
         """The row to score. A pair is a comparison, unless `side` picks one of its responses."""
         (first,) = make_transitions([self.question], [self.responses[side or 0]], [self.reference], [self.row])
+        if self.is_stored:
+            row = MissingRow("Give a file that has them beside the responses and labels.")
+            first = Transition.final(State(self.question, Hidden(first.state.reference, row)), first.action)
         return with_rival(first, self.responses[1]) if side is None and len(self.responses) > 1 else first
 
 
@@ -80,7 +86,7 @@ class ExampleFormat(NamedTuple):
         return spoken(response) if is_lone_turn(response) else response.messages
 
 
-def read_items(table: Table, rows: Sequence[int], columns: Columns, pairwise: bool) -> list[Item]:
+def read_items(table: Table, rows: Sequence[int], columns: Columns, pairwise: bool, is_stored: bool) -> list[Item]:
     """The texts of these rows. A row that cannot be read raises, with its place."""
     episodes = None if pairwise else table.conversations(columns)
     question = episodes or table.find("question", columns.question)
@@ -103,7 +109,7 @@ def read_items(table: Table, rows: Sequence[int], columns: Columns, pairwise: bo
             else:
                 raise InputError("there is no response, and no chat to judge whole. Name the response column.")
             observation = replace(as_observation(parts[0]), tools=tools_of(cells))
-            items.append(Item(observation, tuple(map(as_action, parts[1:])), truth, cells))
+            items.append(Item(observation, tuple(map(as_action, parts[1:])), truth, cells, is_stored))
         except InputError as error:
             raise InputError(f"{table.where(row)}: {error}") from None
     return items

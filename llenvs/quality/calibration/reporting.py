@@ -153,7 +153,8 @@ def calibrate(
     form, places = example_format(examples, found, judges, shared, rows), np.flatnonzero(labelled).tolist()
     items = {}
     if judges or form:  # Every row is read before any call is paid for.
-        items = dict(zip(places, read_items(table, places, columns, found.kind == "pairwise"), strict=True))
+        read = read_items(table, places, columns, found.kind == "pairwise", isinstance(rows, RunRows))
+        items = dict(zip(places, read, strict=True))
     if shown := list(compress(items, used_as_examples([*items.values()], judges))):
         labels, items = labels.without_examples(shown), {row: items[row] for row in sorted(items.keys() - {*shown})}
         labels.check(*labels.left_out(everyone))

@@ -71,7 +71,7 @@ def read_labels(given: Source | Sequence[Source], options: LabelOptions, judge: 
         scale, labels = _read_shares(table, own)
         check_judge_fits(judge, scale)
         places = np.flatnonzero(np.isfinite(labels)).tolist()
-        items = read_items(table, places, own.columns, scale.kind == "pairwise")
+        items = read_items(table, places, own.columns, scale.kind == "pairwise", isinstance(table.source, RunRows))
         reasons = table.cells(table.find("reason", own.reason)) if own.reason else [None] * len(table)
         for place, item, names in zip(places, items, _task_names(table, own, places, items, number), strict=True):
             for name in names:

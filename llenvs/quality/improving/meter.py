@@ -122,5 +122,5 @@ class MeteredJudge(Reward):
         state, action, _ = transition
         responses = [(response_key(each), each.truncated) for each in (action, state.metadata.get(RIVAL)) if each]
         is_repeat = current_context().cache is False  # The audit asks again to see whether the score holds.
-        task = state.observation.question, state.observation.tools, state.reference, state.row
+        task = state.observation.question, state.observation.tools, state.reference, state.row or {}
         return await self._meter.once([self._identity, task, responses, is_repeat], judge)

@@ -76,7 +76,7 @@ class _LabelledEnvironment(TaskEnvironment):
         self.best_responses: dict[str, Action] = {}
         tasks: dict[str, Task] = {}
         for row in sorted(rows, key=lambda row: -abs(row.label - 0.5) if judge.can_compare else -row.label):
-            question, responses, reference, columns = row.item
+            question, responses, reference, columns, _ = row.item
             best = responses[0] if row.label >= good else None
             if judge.can_compare:
                 best, other = responses[:: 1 if row.label >= 0.5 else -1]
@@ -97,7 +97,7 @@ class _LabelledEnvironment(TaskEnvironment):
 
 
 def _episode(row: Labelled, succeeded: bool) -> dict[str, Any]:
-    question, (response,), reference, columns = row.item
+    question, (response,), reference, columns, _ = row.item
     return {name: value for name, value in columns.items() if not is_known(name)} | {
         "messages": [*question.as_messages(), *response.messages],
         "reference": reference,

@@ -145,7 +145,7 @@ class Reflector:
         return None
 
     def _case(self, row: Labelled, verdict: float, outcome: Outcome) -> str:
-        question, responses, reference, _ = row.item
+        question, responses, reference, *_ = row.item
         parts = [fence(_clipped(defuse(question.question)), QUESTION_TAG)]
         if reference is not None and self._form.shows_reference:
             parts.append(fence(_clipped(reference_text(reference)), REFERENCE_TAG))
