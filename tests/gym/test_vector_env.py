@@ -9,7 +9,8 @@ from gymnasium.wrappers import vector as wrappers
 from llenvs import InputError, JudgeFailureError, JudgeReward, OpenAIBackend
 from llenvs.gym import GymVectorEnv
 from llenvs.inference.errors import UnreachableError
-from llenvs.testing import JudgeServer, ScriptedBackend
+from llenvs.testing import ScriptedBackend
+from tests.judges.stand_ins import Gathering
 
 ROWS = [{"question": f"Say {100 + n} 🙂", "answer": str(100 + n)} for n in range(64)]
 
@@ -29,11 +30,11 @@ def layout(info):
 
 @pytest.mark.parametrize("max_turns", [1, 3])
 def test_all_judge_calls_are_in_flight_together(max_turns):
-    with JudgeServer(latency=0.5) as server:
+    with Gathering(16) as server:
         env = make(16, judge=JudgeReward(OpenAIBackend("test", base_url=server.url)), max_turns=max_turns)
         env.reset(seed=0)
         env.step(["a draft"] * 16)
-    assert server.peak_concurrency == 16
+    assert server.gathered and len(server.requests) == 16
 
 
 def test_no_action_is_discarded_and_no_task_repeats_within_a_pass():

@@ -46,10 +46,13 @@ def test_a_call_that_never_reached_the_server_costs_nothing():
 
 
 def test_a_hedges_losing_copy_is_charged_and_shown():
-    delays = iter([0.05] * 40 + [600] + [0.05] * 100)
+    delays = iter([0.05] * 16 + [600] + [0.05] * 100)
     with JudgeServer(Completion("[[5]]", "stop", 100, 10), latency=lambda: next(delays)) as server:
         backend = priced(server, hedge=True)
-        signals = JudgeReward(backend).score_batch(["Q"] * 64, list(map(str, range(64))))
+        judge, signals = JudgeReward(backend), []
+        # The straggler goes alone, after the 16 calls that set the pace, so that no other call can take its hedge.
+        for count in (16, 1, 47):
+            signals += judge.score_batch(["Q"] * count, [f"{count} {row}" for row in range(count)])
     calls = sum(len(signal.calls) for signal in signals)
     assert calls == backend.usage.calls >= len(server.requests) > 64
     assert backend.budget.spent == pytest.approx(calls * 200e-6) == sum(signal.cost for signal in signals)

@@ -122,9 +122,11 @@ def test_a_timeout_is_retried():
 
 
 def test_a_straggler_is_hedged():
-    delays = iter([0.05] * 40 + [600] + [0.05] * 100)
+    delays = iter([0.05] * 16 + [600] + [0.05] * 100)
     with JudgeServer(echo, latency=lambda: next(delays)) as server:
-        assert lost_or_misplaced(judge_for(server.url, hedge=True), 64) == 0
+        judge = judge_for(server.url, hedge=True)
+        # The straggler goes alone, after the 16 calls that set the pace, so that no other call can take its hedge.
+        assert [lost_or_misplaced(judge, count, f"{count} ") for count in (16, 1, 47)] == [0] * 3
     assert 64 < len(server.requests) <= 70
 
 
@@ -166,8 +168,9 @@ def test_an_endpoint_that_never_answered_fails_the_whole_batch(impatient, silent
         assert lost_or_misplaced(judge_for(f"http://127.0.0.1:{port.getsockname()[1]}"), 6000) == 6000
 
 
-def test_a_slow_first_reply_is_not_taken_for_silence(impatient):
-    with JudgeServer(echo, latency=1.5) as server:
+def test_a_slow_first_reply_is_not_taken_for_silence(impatient, monkeypatch):
+    monkeypatch.setattr("llenvs.inference.dispatcher.PROBE_TIMEOUT", 3)  # Longer than a pause, shorter than the reply.
+    with JudgeServer(echo, latency=4) as server:
         assert lost_or_misplaced(judge_for(server.url), 2) == 0
 
 

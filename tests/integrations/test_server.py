@@ -255,10 +255,18 @@ def test_metrics_and_openapi_describe_the_server():
 
 
 def test_a_full_queue_gives_429_and_the_client_waits_its_turn():
-    with serving(judge(latency=0.3), max_queue=4) as server, ThreadPoolExecutor() as pool:
+    refused = threading.Event()
+
+    class Held(ScriptedBackend):
+        async def _complete(self, request):
+            await asyncio.to_thread(refused.wait, 20)
+            return await super()._complete(request)
+
+    with serving(JudgeReward(Held(as_written, latency=0.3)), max_queue=4) as server, ThreadPoolExecutor() as pool:
         pool.submit(call, server, "/score_batch", {"samples": [SAMPLE] * 4})
         wait_until(queued(server, 4))
         assert call(server, "/score", SAMPLE)[0] == 429
+        refused.set()
         signals = RemoteReward(server.url).score_batch(["Why?"] * 6, [f"grade-{n}" for n in (1, 10) * 3])
 
     assert [signal.reward for signal in signals] == [0, 1] * 3

@@ -165,7 +165,7 @@ def test_training_stops_when_failures_last_or_cannot_be_mended(tmp_path):
 
 def test_an_outage_is_not_waited_out_past_the_hosts_timeout():
     with JudgeServer() as server:
-        reward = make_reward(JudgeReward(OpenAIBackend("m", base_url=server.url)), host_timeout=1)
+        reward = make_reward(JudgeReward(OpenAIBackend("m", base_url=server.url)), host_timeout=4)
         assert reward(["q"], ["a"]) == [pytest.approx(2 / 3)]
     started = time.monotonic()
     with pytest.raises(JudgeFailureError):

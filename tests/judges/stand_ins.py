@@ -1,14 +1,31 @@
 """Scripted judges that read their prompt. A response's merit is the number after "merit" in it."""
 
+import asyncio
 import json
 import re
+from contextlib import suppress
 
 from llenvs import JudgeReward
 from llenvs.inference.errors import BackendError
 from llenvs.inference.types import Completion, Token
-from llenvs.testing import ScriptedBackend
+from llenvs.testing import JudgeServer, ScriptedBackend
 
 FENCED = re.compile(r"<candidate_response_(\w+)>\n(.*?)\n</candidate_response_\1>", re.S)
+
+
+class Gathering(JudgeServer):
+    """Holds its replies until `count` calls are in flight, and sets `gathered` if they ever are."""
+
+    def __init__(self, count, *replies):
+        super().__init__(*replies)
+        self.barrier, self.gathered = asyncio.Barrier(count), False
+
+    async def handle(self, request):
+        response = await super().handle(request)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.barrier.wait(), 10)
+            self.gathered = True
+        return response
 
 
 def shown(prompt):

@@ -4,6 +4,7 @@ import pytest
 
 from llenvs import Action, InputError, JudgePromptTemplate, JudgeReward, environment_registry
 from llenvs.testing import JudgeServer, ScriptedBackend
+from tests.judges.stand_ins import Gathering
 
 
 @pytest.fixture
@@ -100,12 +101,12 @@ def test_each_score_lands_on_its_own_response():
 def test_all_judges_of_a_batch_are_in_flight_together():
     from llenvs import OpenAIBackend
 
-    with JudgeServer(latency=0.5) as server:
+    with Gathering(20) as server:
         backend = OpenAIBackend("m", base_url=server.url)
         judges = [JudgeReward(backend, name, name=name) for name in ("helpfulness", "safety")]
         env = environment_registry.get("leg_counting", size=10, extra_rewards=judges)
         env.step_batch([env.reset()[0] for _ in range(10)], [Action("4")] * 10)
-    assert server.peak_concurrency == 20
+    assert server.gathered and len(server.requests) == 20
 
 
 @pytest.mark.parametrize("response", ["", " \n", ":", "...", "<think>done</think>", "<think>never done"])

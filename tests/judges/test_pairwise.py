@@ -7,9 +7,9 @@ import pytest
 
 from llenvs import Action, InputError, OpenAIBackend, PairwiseJudge
 from llenvs.inference.errors import BackendError, FatalError, RefusedError
-from llenvs.testing import JudgeServer, ScriptedBackend
+from llenvs.testing import ScriptedBackend
 from tests.judges.llmbar import read_output_label, replayed
-from tests.judges.stand_ins import by_merit, by_position, shown, winner
+from tests.judges.stand_ins import Gathering, by_merit, by_position, shown, winner
 
 
 def judge(script=by_merit, **options):
@@ -48,10 +48,10 @@ def test_one_failed_order_is_a_failure(fault, first):
 
 
 def test_both_orders_are_in_flight_together_under_a_schema():
-    with JudgeServer(by_merit, latency=0.1) as server:
+    with Gathering(2, by_merit) as server:
         pairwise = PairwiseJudge(OpenAIBackend("m", base_url=server.url))
         assert asyncio.run(pairwise.acompare("q", "merit 1", "merit 2", 0)).winner == "b"
-    assert server.peak_concurrency == 2
+    assert server.gathered and len(server.requests) == 2
     for request in server.requests:
         assert request["response_format"]["json_schema"]["schema"]["properties"]["winner"]["enum"] == ["A", "B", "tie"]
         assert "<reference_answer>\n0\n" in request["messages"][-1]["content"]

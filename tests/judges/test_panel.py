@@ -3,8 +3,8 @@ import pytest
 from llenvs import Action, InputError, JudgePanel, JudgeReward, OpenAIBackend, PairwiseJudge
 from llenvs.core.judge.prompts.prompt import NEUTRAL_RESPONSE
 from llenvs.inference.errors import FatalError, RefusedError
-from llenvs.testing import JudgeServer, ScriptedBackend
-from tests.judges.stand_ins import broken, by_merit, by_position, scoring
+from llenvs.testing import ScriptedBackend
+from tests.judges.stand_ins import Gathering, broken, by_merit, by_position, scoring
 
 
 def score(*arguments, **options):
@@ -85,7 +85,7 @@ def test_scales_are_kept_if_shared_and_otherwise_made_alike():
 def test_masking_and_the_deadline_reach_through():
     masked = JudgePanel([scoring(5, truncated="mask")]).score("q", Action("cut", truncated=True))
     assert (masked.failed, masked.metadata["masked"]) == (True, True)
-    assert score([scoring(6), scoring(0, latency=5)], deadline=0.1).reward == 0.6
+    assert score([scoring(6), scoring(0, latency=60)], deadline=3).reward == 0.6
 
 
 def test_feedback_has_each_members_words_and_none_of_their_thinking():
@@ -95,9 +95,9 @@ def test_feedback_has_each_members_words_and_none_of_their_thinking():
 
 
 def test_members_are_in_flight_together():
-    with JudgeServer(latency=0.1) as server:
+    with Gathering(3) as server:
         score([JudgeReward(OpenAIBackend(model, base_url=server.url)) for model in "abc"])
-    assert server.peak_concurrency == 3
+    assert server.gathered and len(server.requests) == 3
 
 
 def test_a_panel_of_pairwise_judges_compares():

@@ -18,7 +18,8 @@ from llenvs import (
 )
 from llenvs.core.judge.methods.criteria import weighted_score
 from llenvs.inference.errors import RefusedError, UnreachableError
-from llenvs.testing import JudgeServer, ScriptedBackend
+from llenvs.testing import ScriptedBackend
+from tests.judges.stand_ins import Gathering
 
 CRITERIA = [
     Criterion("accurate", "Every claim is true.", weight=3),
@@ -160,9 +161,9 @@ def test_one_call_without_a_verdict_decides_the_row(fault, failed):
 
 
 def test_calls_for_each_criterion_are_in_flight_together_under_a_schema():
-    with JudgeServer(answering(**BEST), latency=0.1) as server:
+    with Gathering(4, answering(**BEST)) as server:
         assert RubricJudge(OpenAIBackend("m", base_url=server.url), CRITERIA, calls="each").score("q", "r").reward == 1
-    assert server.peak_concurrency == 4
+    assert server.gathered and len(server.requests) == 4
     required = [request["response_format"]["json_schema"]["schema"]["required"] for request in server.requests]
     assert sorted(required) == [[name] for name in BEST]
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from llenvs import InputError, JudgeReward, OpenAIBackend, RewardType, StepJudge
 from llenvs.inference.errors import ContextOverflowError, RefusedError, UnreachableError
-from llenvs.testing import JudgeServer, ScriptedBackend
-from tests.judges.stand_ins import rewards, shown
+from llenvs.testing import ScriptedBackend
+from tests.judges.stand_ins import Gathering, rewards, shown
 
 TRANSCRIPT = [
     {"role": "system", "content": "Use the tools."},
@@ -108,10 +108,10 @@ def test_a_step_without_a_verdict_decides_the_whole(fault, failed):
 
 
 def test_steps_are_in_flight_together():
-    with JudgeServer('{"rationale": "Sound.", "score": "yes"}', latency=0.1) as server:
+    with Gathering(3, '{"rationale": "Sound.", "score": "yes"}') as server:
         steps = StepJudge(OpenAIBackend("m", base_url=server.url), verdict_format="json")
         assert steps.score("q", "a\nb\nc").reward == 1
-    assert server.peak_concurrency == 3
+    assert server.gathered and len(server.requests) == 3
 
 
 @pytest.mark.parametrize(
