@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -16,6 +17,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "may_skip: needs what CI lacks, such as a GPU, so LLENVS_NO_SKIPS lets it skip")
+
+
+def pytest_collection_finish():
+    """Keep the modules that were imported out of later collections, whose pauses would upset tests of timing."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

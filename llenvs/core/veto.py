@@ -11,6 +11,9 @@ from llenvs.core.state import State, Transition
 from llenvs.errors import InputError, check_finite
 from llenvs.runtime.context import call_context
 
+VETO_FAILED = "veto_failed"
+"""The key in the metadata of a veto's failed signal, by which a stored one is told from any other of no weight."""
+
 
 class Veto(Reward):
     """Sets the total to the lowest that the bundle can give, where `reward` is at or below `threshold`.
@@ -52,7 +55,12 @@ class Veto(Reward):
         return self.reward.applies_to(state)
 
     async def acompute_batch(self, transitions: Sequence[Transition]) -> list[Signal]:
-        return [replace(signal, weight=0.0) for signal in await veto_signals(self.reward, transitions)]
+        return [
+            replace(signal, weight=0.0, metadata={**(signal.metadata or {}), VETO_FAILED: True})
+            if signal.failed
+            else replace(signal, weight=0.0)
+            for signal in await veto_signals(self.reward, transitions)
+        ]
 
     def trips(self, signal: Signal) -> bool:
         return signal.any_blamed or (signal.score is not None and signal.score <= self.threshold)

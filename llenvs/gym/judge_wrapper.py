@@ -28,7 +28,8 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     `info` gains `signals`, `scored`, `feedback`, `judge_failed`, `vetoed` and `env_reward`. A judge may name a task's
     columns only around a `GymEnv`, and with no `reference`. A `Veto` that trips also takes away what `env` paid above 0
-    for the step or the episode that it judged. Where a veto of `env` has tripped, `judge` adds its lowest total.
+    for the step or the episode that it judged. Where a veto of `env` has tripped in what it judges, `judge` adds
+    its lowest total.
 
     Args:
         per: `step` judges each action, given the observation before it. `episode` judges the transcript once, at the
@@ -116,6 +117,7 @@ class JudgeWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         drafts = [turn.text for turn in transition.action.messages if turn.role == "assistant"]
         info = self._info(info, float(reward), bundle, shown_feedback(bundle, state, drafts, self.judges))
         info["judge_failed"] |= done and self._failed  # An earlier step's placeholder is still in the return.
+        info["vetoed"] |= self._vetoed_inside
         forfeit = max(self._env_return if self.per == "episode" else float(reward), 0.0) if bundle.vetoed else 0.0
         added = min(bundle.total, lowest_total(self.judges)) if self._vetoed_inside else bundle.total
         return observation, float(reward) - forfeit + added, terminated, truncated, info

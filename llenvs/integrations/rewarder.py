@@ -220,7 +220,7 @@ class Rewarder:
         """Whether a row is graded by the top-level rewards, and not as an environment's task."""
         if not self.tasks.environments:
             return True
-        if row.task_id is not None or row.reference is None or not self.rewards:
+        if row.task_id is not None or _reference(row) is None or not self.rewards:
             return False
         return not self._with_own_vetoes or self._with_own_vetoes.isdisjoint(self.tasks.askers(_question(row)))
 

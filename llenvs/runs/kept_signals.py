@@ -6,12 +6,12 @@ from llenvs.analysis.episodes import Episode
 from llenvs.core.reward import Reward
 from llenvs.core.signal import RewardType, Signal, Status
 from llenvs.core.state import Action, State
-from llenvs.core.veto import Veto
+from llenvs.core.veto import VETO_FAILED, Veto
 from llenvs.store import SignalRecord
 
 _KEPT_JUDGE = "kept_judge"
-# Keys of the metadata of a judge that may have left no calls: a server's, one behind a gate, and one that was kept.
-_JUDGE_KEYS = {"remote_cost", "gated", _KEPT_JUDGE}
+# Keys of the metadata of a judge that left no calls: a server's, and one that was kept.
+_JUDGE_KEYS = {"remote_cost", _KEPT_JUDGE}
 
 
 class StoredReward(Reward):
@@ -19,16 +19,23 @@ class StoredReward(Reward):
 
     episode_of: Callable[[State], Episode]
 
-    def __init__(self, first: SignalRecord, is_judge: bool) -> None:
+    def __init__(self, first: SignalRecord, made_calls: bool) -> None:
         self.name, self.reward_type, self.weight = first.name, RewardType(first.type), first.weight
-        self.is_judge, self.ever_failed, self._stored_name = is_judge, False, first.name
         self.floor: float | None = None
+        self.is_veto = False
+        """It is a veto that tripped or failed. One that did neither is not known, and changes no total."""
+        self._stored_name, self._asked_a_model, self._always_gated = first.name, made_calls, True
+
+    @property
+    def is_judge(self) -> bool:
+        return self._asked_a_model or self._always_gated
 
     def see(self, signal: SignalRecord) -> None:
         ends = *(self.bounds or ()), signal.reward or 0.0
         self.bounds = min(ends), max(ends)
-        self.ever_failed |= signal.failed
-        self.is_judge |= not _JUDGE_KEYS.isdisjoint(signal.metadata)
+        self.is_veto |= VETO_FAILED in signal.metadata or (signal.floor is not None and not signal.weight)
+        self._asked_a_model |= not _JUDGE_KEYS.isdisjoint(signal.metadata)
+        self._always_gated &= signal.metadata.get("gated") is True
         self.can_solve |= {"passed", "tests"} <= signal.metadata.keys()  # A gate finds a `CodeReward` by this.
         if signal.floor is not None:
             self.floor = signal.floor if self.floor is None else min(self.floor, signal.floor)
@@ -64,9 +71,8 @@ def kept_rewards(
     """The stored rewards that are no judges and have no namesake among the new, and with `keeps_vetoes` the vetoes."""
     kept: list[Reward] = []
     for each in stored:
-        # A store does not say what was a veto. One that mattered has no weight, and tripped or failed.
-        is_veto = keeps_vetoes and not each.weight and (each.floor is not None or each.ever_failed)
-        if is_veto and each.floor is not None and each.name in new_names:
+        is_veto = keeps_vetoes and each.is_veto
+        if is_veto and each.name in new_names:
             each.name += " (veto)"  # Both may have the default name of a judge.
         if each.name not in new_names and (is_veto or not each.is_judge):
             each.episode_of = episode_of

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from llenvs import InputError, Reward
+from llenvs import Action, FunctionReward, InputError, Reward, environment_registry
 from llenvs.config import parse_config
+from llenvs.core.judge import JudgeGate
 from llenvs.quality import calibrate
 from llenvs.runs import read_steps, run, score_file
 from llenvs.testing import Fault, JudgeServer
@@ -107,6 +108,22 @@ def test_a_response_that_its_veto_never_saw_stays_failed(runs):
     runs.first(judge=runs.judge, vetoes=[absent])
     runs.again("again", judge=runs.judge)
     assert [step.failed for step in read_steps(runs.folder / "again")] == [True]
+
+
+def test_a_judge_of_no_weight_is_no_veto(runs):
+    absent = {"model": {**runs.model, "max_retries": 0}, "template": "Are you there? {response}"}
+    runs.first(judge=[runs.judge, {**absent, "name": "watcher", "weight": 0}])
+    runs.again("again", judge=runs.judge)
+    assert [step.failed for step in read_steps(runs.folder / "again")] == [False]
+
+
+def test_a_gated_function_is_kept(runs):
+    gated = JudgeGate(FunctionReward(lambda: 1, name="bonus"))
+    rows = [{"question": "1 + 1?", "answer": "2"}]
+    env = environment_registry.get(rows, "huggingface", extra_rewards=[gated], log=runs.folder / "log.db")
+    env.step_batch([env.reset()[0]] * 2, [Action("2"), Action("3")])
+    score_file(runs.folder / "log.db", parse_config({"judge": runs.judge}), runs.folder / "again")
+    assert {step.response: step.reward for step in read_steps(runs.folder / "again")} == {"2": 3, "3": 1}
 
 
 def test_a_judge_that_needs_no_column_is_not_refused(runs):
