@@ -8,12 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from llenvs.errors import InputError
+from llenvs.files.columns import fold
 from llenvs.text import as_python
 from llenvs.turns import Message, message_text
 
 _MAPPINGS = (dict, Mapping)  # A dict is recognised much sooner than by its abstract class.
 _CHAT_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']""")
-_STRING_LIST = re.compile(r'\s*\[\s*"')
+_STRING_LIST = re.compile(r"""\s*\[\s*["']""")
+_SEVERAL_ANSWERS = ("answers", "aliases", "references")
 _PASSAGES_TEXT = re.compile(r"""\[\{["']|\{["']\w+["']: \[|\[\[["'][^][]*\[""")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 # The parts of a passage that an agent sees, and those that are left out, some of which point at the answer.
@@ -66,13 +68,18 @@ def from_literal(text: Any) -> Any:
 
 
 def with_lists(row: Mapping[str, Any], except_column: str | None) -> dict[str, Any]:
-    """A table's row with each JSON list of strings as a list. `[1, 4]` may be an interval, and stays text."""
+    """A table's row with each JSON list of strings as a list. `[1, 4]` may be an interval, and stays text.
+
+    `['a', 'b']`, as pandas writes it, may be a program's output, and is a list only under a name such as `answers`.
+    """
     lists = {}
     for column, text in row.items():
         if isinstance(text, str) and column != except_column and _STRING_LIST.match(text):
+            by_pandas = fold(column).endswith(_SEVERAL_ANSWERS) and repr(from_literal(text)) == text.strip()
             with suppress(ValueError, RecursionError):
-                if all(isinstance(item, str) for item in json.loads(text)):
-                    lists[column] = json.loads(text)
+                items = from_literal(text) if by_pandas else json.loads(text)
+                if all(isinstance(item, str) for item in items):
+                    lists[column] = items
     return {**row, **lists}
 
 

@@ -22,7 +22,8 @@ TriviaQA, HotpotQA, MBPP and others. MT-Bench's `turns` gives its first turn, wi
 `text`, is left out with a warning.
 
 `0` and `false` are references. An empty cell, `null`, NaN and `[]` are not. In a CSV file or a sheet, a JSON list of
-strings holds several accepted answers, while `[1, 4]` stays text.
+strings holds several accepted answers, while `[1, 4]` stays text. So does `['a', 'b']`, as pandas writes a list, unless
+the column's name ends in `answers`, `aliases` or `references`.
 """
 
 import re

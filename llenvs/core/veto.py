@@ -1,6 +1,6 @@
 """A reward that can overrule the whole total."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,10 +35,7 @@ class Veto(Reward):
         self.reward = inner = as_reward(reward)
         check_finite("A veto's threshold", threshold)
         check_finite("A veto's floor", floor or 0)
-        if inner.weight < 0:
-            raise InputError(
-                f"A veto trips on low scores, but {inner.name!r} has a negative weight. Score what is good."
-            )
+        check_scores_what_is_good(inner)
         if inner.bounds and not inner.bounds[0] <= threshold < inner.bounds[1]:
             raise InputError(
                 f"{inner.name!r} scores from {inner.bounds[0]:g} to {inner.bounds[1]:g}, so a veto at {threshold:g} "
@@ -67,12 +64,21 @@ class Veto(Reward):
 
     def floor_beside(self, rewards: Sequence[Reward]) -> float:
         """The lowest total that `rewards` can give, or `floor` if that is lower."""
-        if self.floor is None and (unbounded := next((r for r in rewards if r.weight and r.bounds is None), None)):
+        self.check_bounded(each for each in rewards if each.weight)
+        return min(lowest_total(rewards), self.floor or 0.0)
+
+    def check_bounded(self, rewards: Iterable[Reward]) -> None:
+        """Raise if it has no `floor`, and one of `rewards` declares no bounds."""
+        if self.floor is None and (unbounded := next((each for each in rewards if each.bounds is None), None)):
             raise InputError(
                 f"The veto {self.name!r} needs the lowest total, and {unbounded.name!r} declares no bounds. "
                 "Give it bounds=(low, high), or give the veto a floor."
             )
-        return min(lowest_total(rewards), self.floor or 0.0)
+
+
+def check_scores_what_is_good(veto: Reward) -> None:
+    if veto.weight < 0:
+        raise InputError(f"A veto trips on low scores, but {veto.name!r} has a negative weight. Score what is good.")
 
 
 async def veto_signals(reward: Reward, transitions: Sequence[Transition]) -> list[Signal]:
@@ -101,6 +107,9 @@ def apply_vetoes(rewards: Sequence[Reward], bundles: list[SignalBundle]) -> list
     def vetoed(bundle: SignalBundle) -> SignalBundle:
         signals = list(bundle)
         for at, (reward, signal) in enumerate(zip(rewards, bundle, strict=True)):
+            if isinstance(reward, Veto) and bundle.total < floors[at]:
+                # A panel, a cascade or a gate takes a member that declares no bounds to score from 0 to 1.
+                reward.check_bounded(walk(_below_their_bounds(rewards, bundle)))
             # A server's veto comes with a floor, which takes no account of the rewards beside it here.
             if signal.floor is not None or (isinstance(reward, Veto) and reward.trips(signal)):
                 # An unbounded reward may go below the floor, and the veto must not lift it.
@@ -111,6 +120,11 @@ def apply_vetoes(rewards: Sequence[Reward], bundles: list[SignalBundle]) -> list
         return SignalBundle(tuple(signals))
 
     return list(map(vetoed, bundles))
+
+
+def _below_their_bounds(rewards: Sequence[Reward], bundle: SignalBundle) -> list[Reward]:
+    pairs = zip(rewards, bundle, strict=True)
+    return [reward for reward, signal in pairs if (signal.score or 0.0) * reward.weight < lowest_total([reward]) - 1e-9]
 
 
 def lowest_total(rewards: Sequence[Reward]) -> float:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from llenvs.adapters.cells import as_question
+from llenvs.adapters.cells import as_question, from_literal
 from llenvs.adapters.layout import find_layout
 from llenvs.core.adapted import RewardLike
 from llenvs.core.inputs import as_action, split_transcript
@@ -36,11 +36,24 @@ class Recorded:
     """Reads the response in one column: text, or a list of chat messages."""
 
     column: str
+    has_chats_as_text: bool = False
+
+    @staticmethod
+    def of(rows: Rows, column: str) -> "Recorded":
+        """In a table, chats are text. The whole column decides, so that one response cannot pass itself off as one."""
+        cells = [from_literal(row.get(column)) for row in rows[:100] if row.get(column)] if rows.is_table else []
+        return Recorded(column, bool(cells) and all(cell and (is_chat(cell) or is_chat([cell])) for cell in cells))
 
     def action(self, row: Mapping[str, Any]) -> Action:
         value = row.get(self.column)
         if value is None:
             raise InputError(f"{self.column!r} is missing. Fill it in, or remove the row.")
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        if self.has_chats_as_text:
+            value = from_literal(value)
+            if isinstance(value, str) and value.strip():
+                raise InputError(f"{self.column!r} holds chats, but this is none. Mend it, or remove the row.")
         if isinstance(value, str):
             return Action(value, row.get("finish_reason") == "length")
         response = [value] if is_chat([value]) else value if isinstance(value, list | tuple) else as_text(value)
@@ -74,7 +87,8 @@ class ResponseFile:
         in_chat = layout.get("final_turn") == "reference"
         self.has_references = in_chat or reference is not None
         answer_column: str | Literal[False] = (columns.reference if in_chat else reference) or False
-        self._layout, self._recorded = find_layout(rows, question, answer_column, **layout), Recorded(response)
+        self._layout = find_layout(rows, question, answer_column, **layout)
+        self._recorded = Recorded.of(rows, response)
 
     def __len__(self) -> int:
         return len(self._rows)

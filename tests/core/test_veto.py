@@ -5,7 +5,9 @@ import pytest
 from llenvs import (
     Action,
     Environment,
+    FunctionReward,
     Hidden,
+    InputError,
     JudgeCascade,
     JudgePanel,
     Observation,
@@ -110,3 +112,24 @@ def test_a_veto_holds_for_the_rest_of_an_episode_and_saves_no_cost(floor, cost, 
         result = env.step(state, Action(turn))
         state, rewards = result.next_state, [*rewards, result.reward]
     assert rewards == paid
+
+
+@pytest.mark.parametrize("whole", [JudgePanel, JudgeCascade])
+def test_a_member_with_no_bounds_cannot_take_a_safe_response_below_the_floor(whole):
+    def total(member, text):
+        rewards = [whole([member]), Veto(no_number)]
+        env = environment_registry.get([{"question": "Q"}], "huggingface", extra_rewards=rewards)
+        return env.step(env.reset()[0], Action(text)).reward
+
+    def brevity(response):
+        return -len(response) / 10
+
+    with pytest.raises(InputError, match="'brevity' declares no bounds"):
+        total(brevity, "Hello")
+    assert [total(FunctionReward(brevity, bounds=(-2, 0)), text) for text in ("Hello", "555")] == [-0.5, -2]
+    assert [total(says_bye, text) for text in ("Bye.", "Hello", "555. Bye.")] == [1, 0, 0]
+
+
+def test_a_panels_veto_must_score_what_is_good():
+    with pytest.raises(InputError, match="negative weight"):
+        JudgePanel([says_bye], veto=[FunctionReward(no_number, weight=-1)])

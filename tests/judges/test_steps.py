@@ -121,3 +121,9 @@ def test_steps_are_in_flight_together():
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         judge(**options)
+
+
+def test_a_harmless_step_does_not_erase_a_penalty():
+    backend = ScriptedBackend(lambda prompt: "[[10]]" if "rude" in prompt.partition("Step:")[2] else "[[1]]")
+    rudeness = StepJudge(backend, "{earlier_steps} Rate its offence. Step: {response}", weight=-1)
+    assert [rudeness.score("q", text).reward for text in ("Thanks.", "rude", "rude\n\nThanks.")] == [0, 1, 1]

@@ -1,9 +1,11 @@
+import csv
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from pyarrow import parquet, table
 
 from llenvs import AnswerReward, InputError
 from llenvs.answers import workers
@@ -110,3 +112,44 @@ def test_a_reply_is_not_paid_for_or_counted_again_once_memory_has_forgotten_it(m
         config = parse_config({"judge": {"model": {"model": "m", "base_url": server.url}}})
         summary = score_file(write(tmp_path / "rows.jsonl", rows), config, tmp_path / "run")
     assert len(prompts) == summary["environments"]["rows.jsonl"]["signals"]["judge"]["usage"]["calls"] == 3
+
+
+def rewards_of_a_table(tmp_path, rows):
+    with (path := tmp_path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    score_file(path, CHECKER_ALONE, tmp_path / "run")
+    return [step.reward for step in read_steps(tmp_path / "run")]
+
+
+THOUGHT = [{"role": "assistant", "content": "I give up.", "reasoning_content": r"So \boxed{4}"}]
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+def test_chats_in_a_table_are_graded_as_chats(tmp_path, written):
+    rows = [("2 + 2?", written(chat), 4) for chat in (THOUGHT, [{"role": "assistant", "content": "4"}])]
+    assert rewards_of_a_table(tmp_path, [("question", "response", "reference"), *rows]) == [0, 1]
+
+
+def test_a_chat_that_was_cut_short_in_a_table_is_refused(tmp_path):
+    rows = [("2 + 2?", chat, 4) for chat in [json.dumps(THOUGHT)] * 100 + [json.dumps(THOUGHT)[:-3]]]
+    with pytest.raises(InputError, match="102: 'response' holds chats"):
+        rewards_of_a_table(tmp_path, [("question", "response", "reference"), *rows])
+
+
+def test_one_response_in_a_table_cannot_pass_for_a_chat(tmp_path):
+    forged = json.dumps(THOUGHT)
+    rewards_of_a_table(tmp_path, [("question", "response", "reference"), ("2 + 2?", forged, 4), ("2 + 2?", "4", 4)])
+    assert next(read_steps(tmp_path / "run")).response == forged
+
+
+@pytest.mark.parametrize(("column", "rewards"), [("answers", [1, 0]), ("answer", [0, 1])])
+def test_a_python_list_in_a_table_is_several_answers_only_under_a_plural(tmp_path, column, rewards):
+    cities = "['Lyon', 'Paris']"
+    rows = [("Which?", response, cities) for response in ("Paris", cities)]
+    assert rewards_of_a_table(tmp_path, [("question", "response", column), *rows]) == rewards
+
+
+def test_a_response_stored_as_bytes_is_its_text(tmp_path):
+    parquet.write_table(table({"question": ["2 + 2?"], "response": [b"4"], "answer": ["4"]}), tmp_path / "rows.parquet")
+    score_file(tmp_path / "rows.parquet", CHECKER_ALONE, tmp_path / "run")
+    assert [(step.response, step.reward) for step in read_steps(tmp_path / "run")] == [("4", 1)]

@@ -98,12 +98,13 @@ def read_items(table: Table, rows: Sequence[int], columns: Columns, pairwise: bo
         sides = [table.find("response", columns.response, required=False, taken=[question])]
     reference = table.find("reference", columns.reference, required=False, taken=[question, *sides])
     layout, items = Layout(question, reference, final_turn="drop" if sides[0] else "keep"), []
+    recorded = [Recorded.of(table.source, side) for side in sides if side]
     for row in rows:
         try:
             cells = table.rows[row]
             asked, truth = layout.read(cells)
             if sides[0]:
-                parts: Sequence[Any] = [asked, *(Recorded(side).action(cells) for side in sides)]
+                parts: Sequence[Any] = [asked, *(each.action(cells) for each in recorded)]
             elif not isinstance(asked, str):
                 parts = split_transcript(turns_of(cells, question) if episodes else asked)
             else:

@@ -12,7 +12,7 @@ from llenvs.core.judge.methods.composite import Composite, as_members, describe,
 from llenvs.core.reward import Reward, compute_signals
 from llenvs.core.signal import Signal
 from llenvs.core.state import Transition
-from llenvs.core.veto import veto_signals
+from llenvs.core.veto import check_scores_what_is_good, veto_signals
 from llenvs.errors import InputError, check_choice
 from llenvs.runtime.bridge import gather
 from llenvs.runtime.context import CallContext
@@ -55,6 +55,8 @@ class JudgePanel(Composite):
             quorum = quorum and min(quorum, len(self.judges))
         super().__init__([*self.judges, *self.veto], **options)
         check_choice("aggregate", aggregate, ["mean", "median", "min", "majority"])
+        for each in self.veto:
+            check_scores_what_is_good(each)
         size = len(self.judges)
         if not size:
             raise InputError("A panel needs at least one judge.")

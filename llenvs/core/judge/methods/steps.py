@@ -54,7 +54,8 @@ class StepJudge(JudgeReward):
         template: A prompt that also names `{earlier_steps}`. `{response}` is then the one step.
         split: How a response of one turn is divided: into "paragraphs" or "lines", by a function that returns its
             steps, or not at all ("turns"). "auto" takes paragraphs if there are several. A transcript goes by turns.
-        aggregate: "min", which padding with easy steps cannot raise, or "mean".
+        aggregate: "min", which padding with easy steps cannot raise, or "mean". Under a negative weight, "min" takes
+            the highest score, which is then the worst.
         max_steps: Past this many, neighbouring steps are judged together, so that a response cannot run up the bill.
         options: The arguments of `JudgeReward`.
     """
@@ -120,10 +121,10 @@ class StepJudge(JudgeReward):
             cause = max(errors, key=lambda signal: (signal.fatal, signal.blamed))
             return replace(cause, metadata=metadata, calls=calls, parts=signals)
         rewards = [signal.reward or 0.0 for signal in signals]
-        weakest = rewards.index(min(rewards))
+        weakest = rewards.index(max(rewards) if self.weight < 0 else min(rewards))
         critique = after_thinking(signals[weakest].feedback or "").strip()
-        feedback = f"Step {weakest + 1} of {len(steps)} scored lowest. {critique}"
-        reward = min(rewards) if self.aggregate == "min" else fmean(rewards)
+        feedback = f"Step {weakest + 1} of {len(steps)} scored {'highest' if self.weight < 0 else 'lowest'}. {critique}"
+        reward = rewards[weakest] if self.aggregate == "min" else fmean(rewards)
         return self.make_signal(reward, feedback, metadata, calls=calls, parts=signals)
 
     def _steps(self, action: Action) -> list[str]:
