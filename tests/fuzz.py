@@ -93,7 +93,7 @@ def verdicts(data):
 
 def templates(data):
     template, _, response = text_of(data).partition("\0")
-    fenced = fence(response)
+    fenced = fence(defuse(response))
     assert fenced in fill(template + "{response}", {"response": fenced, "question": "{response}"}, {"answer": None})
     assert visible(fenced).count("</candidate_response>") == 1
     assert not BRACKETS.search(defused := visible(defuse(response))) and not LABEL.search(defused)
