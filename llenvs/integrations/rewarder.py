@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from llenvs.agents import ToolEnvironment
@@ -198,12 +198,13 @@ class Rewarder:
         return action.split_thinking(given, state.observation.prompt)
 
     def _transitions(self, rows: Sequence[Row]) -> list[Transition]:
-        loose = [row for row in rows if self._is_loose(row)]
+        are_loose = list(map(self._is_loose, rows))
+        loose = list(compress(rows, are_loose))
         references, columns = [_reference(row) for row in loose], [row.columns or {} for row in loose]
         made = iter(make_transitions(list(map(_question, loose)), [_NO_ACTION] * len(loose), references, columns))
         transitions, starts = [], dict[str, State]()
-        for row in rows:
-            if self._is_loose(row):
+        for row, is_loose in zip(rows, are_loose, strict=True):
+            if is_loose:
                 state = next(made).state
             elif (key := _task_key(row)) in starts:  # A group's task is made once.
                 state = starts[key]

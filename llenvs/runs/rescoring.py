@@ -122,8 +122,9 @@ class _StoredEnvironment(TaskEnvironment):
                 f"No task of {self.name} can be judged. A run stores no columns, so list the same tasks under "
                 f"`environments:` with the name or label {self.name!r}, or score their file again. {fault}"
             )
+        first = self.start(0)
         for reward in walk(self.rewards):  # One that finds its tests in the row raises here, before any call.
-            reward.applies_to(self.start(0))
+            reward.applies_to(first)
 
     async def advance(self, states: Sequence[State], actions: Sequence[Action]) -> list[StepResult]:
         results, costs = await super().advance(states, actions), await blocking(lambda: [*map(self.tasks.cost, states)])
